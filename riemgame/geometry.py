@@ -1,0 +1,96 @@
+"""What a plugin implements to add a manifold, a metric or a retraction.
+
+Every method works on *points*: tensors in the manifold's own layout, of float32 precision or better,
+with any number of leading batch dimensions (weights of equal shape are stacked and moved together).
+No method changes its arguments. All but `check`, `deviation` and `project` run inside compiled steps,
+where a tensor's value cannot be read: see `readable`.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+class Manifold(ABC):
+    """A set that weights stay on."""
+
+    name: str
+    """The name that its metrics and retractions are registered for."""
+    metric: str
+    """The name of its default metric."""
+    retraction: str
+    """The name of its default retraction."""
+    flat: bool = False
+    """True for Euclidean space alone, whose tensors go straight through the base's kernels."""
+    fixed_norm: bool = False
+    """True if weight decay has no meaning here, as on a sphere."""
+
+    def __repr__(self) -> str:
+        """What a saved optimizer records and compares: it must tell unequal manifolds apart."""
+        return self.name
+
+    def check(self, weight: Tensor) -> None:  # noqa: B027
+        """Raise `ValueError` if a weight of this shape or dtype cannot lie on the manifold."""
+
+    def pack(self, weights: Tensor, shape: torch.Size) -> Tensor:
+        """Lay out as points a tensor that ends in one weight's `shape`. It only rearranges entries."""
+        return weights
+
+    def unpack(self, points: Tensor, shape: torch.Size) -> Tensor:
+        """Undo `pack`."""
+        return points
+
+    @abstractmethod
+    def deviation(self, x: Tensor) -> Tensor:
+        """How far off the manifold the worst point is: a scalar that rounding leaves at a few epsilons."""
+
+    @abstractmethod
+    def project(self, x: Tensor) -> Tensor:
+        """The nearest point of the manifold. Raise `ValueError`, with the cause, if there is none."""
+
+    @abstractmethod
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        """A linear projection of any `v` on the tangent space at `x`."""
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """Carry `v`, tangent at `x`, to the tangent space at `y`."""
+        return self.tangent(y, v)
+
+
+@dataclass
+class Metric(ABC):
+    """A Riemannian metric. Hessians come from differentiating both methods in `x`, near the manifold."""
+
+    manifold: Manifold
+
+    @abstractmethod
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        """⟨u, v⟩ₓ summed over the batch: a real scalar, symmetric and bilinear in any `u` and `v`."""
+
+    @abstractmethod
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        """The tangent g with ⟨g, v⟩ₓ = Re Σ conj(euclidean)·v for every tangent v."""
+
+
+@dataclass
+class Retraction(ABC):
+    """A map from the tangent space back to the manifold, with R(x, tu) = x + tu + O(t²)."""
+
+    manifold: Manifold
+    metric: Metric
+
+    @abstractmethod
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        """The point reached from `x` by the tangent step `u`. A step that is not finite must not raise."""
+
+
+def readable(tensor: Tensor) -> bool:
+    """Whether Python may branch on this tensor's value for free: it is on the CPU, and not being traced."""
+    return tensor.is_cpu and not tracing()
+
+
+def tracing() -> bool:
+    """Whether `GameOptimizer.compile` is recording this code rather than running it."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
