@@ -1,0 +1,73 @@
+"""The polar factor Y(YᴴY)^(−1/2) of a tall matrix, by matrix products alone."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from riemgame_geometry.linalg import addmm, eye, gram
+
+TAYLOR = (1, -1 / 2, 3 / 8, -5 / 16, 35 / 128, -63 / 256)
+"""The coefficients of (1 + e)^(−1/2)."""
+
+
+def by_series(y: Tensor, eps: float) -> Tensor | None:
+    """The polar factor of a nearly orthonormal Y on the CPU, or None if ‖YᴴY − I‖_F is not under 0.9.
+
+    Y ← Y(I − E/2 + 3E²/8 − ...) with E = YᴴY − I, cut at the first term that is under rounding, and
+    repeated if five terms were not enough. A usual step takes one round of three products.
+    """
+    while True:
+        e = addmm(_identity(y.shape[-1], y.dtype), y.mH, y, beta=-1)
+        size = (torch.linalg.vector_norm(e) if e.ndim == 2 else torch.linalg.matrix_norm(e).max()).item()
+        if not size < 0.9:
+            return None
+        degree = 1
+        while not (done := abs(TAYLOR[degree + 1]) * size ** (degree + 1) <= eps / 4) and degree < 4:
+            degree += 1
+        terms, weight = e, TAYLOR[degree]
+        for power in range(degree - 1, 0, -1):  # Horner's rule
+            terms, weight = addmm(e, e, terms, beta=TAYLOR[power], alpha=weight), 1
+        y = addmm(y, y, terms, alpha=weight)
+        if done:
+            return y
+
+
+def by_schedule(y: Tensor, low: float, high: float, eps: float) -> Tensor:
+    """The polar factor of a Y whose singular values lie in [low, high]. It reads no value.
+
+    Each step is Y ← aY − bY(YᴴY). Where Y is much taller than wide, all steps but the last act on the
+    stack of Z and YᴴYZ, for the square Z with Yₖ = YZ: their product is the Gram matrix of Yₖ.
+    """
+    *steps, last = _schedule(low, high, eps)
+    rows, columns = y.shape[-2:]
+    if rows > 2 * columns and len(steps) > 2:
+        g = gram(y, y)
+        stack = torch.cat([eye(g).expand_as(g), g], -2)
+        for index, (a, b) in enumerate(steps):
+            g = gram(*stack.chunk(2, -2)) if index else g
+            stack = addmm(stack, stack, g, beta=a, alpha=-b)
+        y, steps = y @ stack[..., :columns, :], []
+    for a, b in [*steps, last]:
+        y = addmm(y, y, gram(y, y), beta=a, alpha=-b)
+    return y
+
+
+def _schedule(low: float, high: float, eps: float) -> list[tuple[float, float]]:
+    """The cubics aσ − bσ³ that take [low, high] to 1 fastest: each has equal ends and is centred on 1."""
+    steps: list[tuple[float, float]] = []
+    while not steps or high - low > eps:
+        peak = math.sqrt((low * low + low * high + high * high) / 3)
+        end = (3 - (low / peak) ** 2) * low / peak / 2
+        gain = 2 / (1 + end)
+        steps.append((1.5 * gain / peak, 0.5 * gain / peak**3))
+        if high - low < math.sqrt(eps):  # convergence is quadratic, and rounding would hide it
+            break
+        low, high = gain * end, gain
+    return steps
+
+
+@functools.lru_cache(maxsize=32)
+def _identity(size: int, dtype: torch.dtype) -> Tensor:
+    return torch.eye(size, dtype=dtype, device="cpu")

@@ -1,0 +1,119 @@
+"""The unit sphere, and the product of spheres known as the oblique manifold. A point is a last dimension."""
+
+import torch
+from torch import Tensor
+
+from riemgame import Manifold, Retraction, readable
+from riemgame_geometry.linalg import require_finite, wide
+
+SHORT = 1024
+"""Up to this length torch's own `dot` and `vector_norm` are accurate, and cost the fewest operations."""
+
+
+class Sphere(Manifold):
+    """‖x‖ = 1, over the whole tensor."""
+
+    name = "sphere"
+    metric = "riemgame_geometry:canonical"
+    retraction = "riemgame_geometry:polar"
+    fixed_norm = True
+
+    def check(self, weight: Tensor) -> None:
+        if weight.numel() == 0:
+            raise ValueError(f"Its shape {tuple(weight.shape)} has no entries, so its norm cannot be 1.")
+
+    def pack(self, weights: Tensor, shape: torch.Size) -> Tensor:
+        if len(shape) == 1:
+            return weights
+        return weights.reshape(*weights.shape[: weights.ndim - len(shape)], shape.numel())
+
+    def unpack(self, points: Tensor, shape: torch.Size) -> Tensor:
+        return points if len(shape) == 1 else points.reshape(points.shape[:-1] + shape)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return (_squared_norm(wide(x)).sqrt() - 1).abs().max()
+
+    def project(self, x: Tensor) -> Tensor:
+        require_finite(x)
+        if not x.any(-1).all():
+            raise ValueError(
+                "A vector that should have norm 1 is all zeros, so no point is nearest to it. "
+                "Initialise it at random."
+            )
+        return normalize(x)
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        if x.is_complex():
+            along = (x.conj() * v).real.sum(-1, keepdim=True)
+        elif x.ndim == 1 and x.numel() <= SHORT and readable(x):
+            along = torch.dot(x, v)
+        else:
+            along = (x * v).sum(-1, keepdim=True)
+        return torch.addcmul(v, x, along, value=-1)
+
+
+class Oblique(Sphere):
+    """Unit rows: a tensor is read as `(shape[0], rest)`, a vector as one row."""
+
+    name = "oblique"
+
+    def pack(self, weights: Tensor, shape: torch.Size) -> Tensor:
+        return weights if len(shape) <= 1 else super().pack(weights, shape[1:])
+
+    def unpack(self, points: Tensor, shape: torch.Size) -> Tensor:
+        return points if len(shape) <= 1 else super().unpack(points, shape[1:])
+
+    def check(self, weight: Tensor) -> None:
+        super().check(weight)
+        if weight.ndim == 0:
+            raise ValueError("It is a scalar, which has no rows. Give it a dimension, or leave it Euclidean.")
+
+
+class Normalize(Retraction):
+    """R(x, u) = (x + u)/‖x + u‖: what the polar, SVD and QR retractions come to for one column."""
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        return normalize(x + u)
+
+
+class SphereExp(Retraction):
+    """The great circle: R(x, u) = cos‖u‖·x + sin‖u‖·u/‖u‖."""
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        angle, direction = _polar_form(u)
+        return normalize(angle.cos() * x + angle.sin() * direction).to(x.dtype)
+
+
+class SphereCayley(Retraction):
+    """The Cayley rotation in the plane of x and u, by the angle 2·atan(‖u‖/2)."""
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        length, direction = _polar_form(u)
+        angle = 2 * (length / 2).atan()
+        return normalize(angle.cos() * x + angle.sin() * direction).to(x.dtype)
+
+
+def normalize(y: Tensor) -> Tensor:
+    """y/‖y‖ along the last dimension, with no overflow for any finite y."""
+    if y.ndim == 1 and y.numel() <= SHORT and readable(y):
+        norm = torch.linalg.vector_norm(y)
+        if 1e-15 < norm.item() < 1e15:
+            return y / norm
+    z = wide(y)
+    if z.dtype == y.dtype:  # squares of single precision numbers always fit
+        z = z / z.abs().amax(-1, keepdim=True)
+    return (z * _squared_norm(z).rsqrt()).to(y.dtype)
+
+
+def _squared_norm(y: Tensor) -> Tensor:
+    # `sum` adds in a cascade, where `vector_norm` loses digits on long vectors.
+    return (y.conj() * y).real.sum(-1, keepdim=True)
+
+
+def _polar_form(u: Tensor) -> tuple[Tensor, Tensor]:
+    """‖u‖, kept finite, and u/‖u‖, which is 0 for u = 0. Both are in double precision."""
+    u = wide(u)
+    largest = u.abs().amax(-1, keepdim=True).clamp(min=1e-300)
+    u = u / largest
+    norm = _squared_norm(u).sqrt()
+    return (largest * norm).clamp(max=1e300), u / norm.clamp(min=1e-300)
