@@ -101,6 +101,11 @@ def lookup(kind: str, name: str, manifold: str | None = None) -> Callable[..., A
     raise ValueError(f"Unknown {kind} {name!r}{where}. Known: {known}.{failed}")
 
 
+def name_of(kind: str, factory: type) -> str:
+    """The name that a class is registered under, or else its own."""
+    return next((entry.name for entry in _entries(kind, None) if entry.factory is factory), factory.__name__)
+
+
 def _entries(kind: str, manifold: str | None) -> list[Entry]:
     if kind not in KINDS:
         raise ValueError(f"Unknown kind {kind!r}. Known: {', '.join(KINDS)}.")

@@ -1,0 +1,90 @@
+"""Euclidean derivatives of one call of a game."""
+
+import torch
+from torch import Tensor
+
+from riemgame.base import Scalar
+from riemgame.errors import SecondDerivativeError
+from riemgame.losses import Outcome
+from riemgame.players import Parts, Slot
+from riemgame.second_order import WAY_OUT
+from riemgame.tangent import scaled
+
+SIGN = {"min": 1, "max": -1}
+
+
+class Graph:
+    """The autograd graph of one call. Every result carries the factor `scale` of a `GradScaler`, if any.
+
+    Results are derivatives of h, which min descends and max ascends: f in a zero-sum game, and otherwise
+    (1 - mix)·L_min - mix·L_max, where `mix=None` picks the loss of the player that the result is for.
+    """
+
+    def __init__(self, outcome: Outcome, scale: Tensor | None) -> None:
+        self.losses = {key: loss if scale is None else loss * scale for key, loss in outcome.losses.items()}
+        self._slopes: dict[tuple[int, str], tuple[Tensor, Parts]] = {}
+
+    def objective(self, player: str, mix: Scalar | None = None) -> Tensor:
+        if "f" in self.losses:
+            return self.losses["f"]
+        if mix is not None:
+            return (1 - mix) * self.losses["min"] - mix * self.losses["max"]
+        return self.losses["min"] if player == "min" else -self.losses["max"]
+
+    def gradients(self, slots: dict[str, list[Slot]], mix: Scalar | None = None) -> Parts:
+        """∇h for each player's slots. It frees the graph."""
+        if "f" in self.losses:
+            return differentiate([self.losses["f"]], None, [slot for own in slots.values() for slot in own])
+        parts: Parts = {}
+        for index, (player, own) in enumerate(slots.items(), start=1):
+            parts |= differentiate([self.objective(player, mix)], None, own, retain=index < len(slots))
+        return parts
+
+    def slope(self, objective: Tensor, player: str, slots: list[Slot]) -> Parts:
+        """The objective's gradient for one player, with a graph of its own."""
+        key = (id(objective), player)
+        if key not in self._slopes:
+            self._slopes[key] = objective, differentiate([objective], None, slots, retain=True, create=True)
+        return self._slopes[key][1]
+
+    def product(self, slope: Parts, along: Parts, slots: list[Slot], plus: Tensor | None) -> Parts:
+        """∇(⟨slope, along⟩ + plus), in one backward pass."""
+        live = [slot for slot in along if slot in slope and slope[slot].requires_grad]
+        outputs = [slope[slot] for slot in live]
+        seeds: list[Tensor | None] = [along[slot].to(slope[slot].dtype) for slot in live]
+        if plus is not None:
+            outputs.append(plus)
+            seeds.append(None)
+        try:
+            return differentiate(outputs, seeds, slots, retain=True)
+        except RuntimeError as error:
+            if "not implemented" not in str(error) or "derivative" not in str(error):
+                raise
+            raise SecondDerivativeError(
+                f"An operation has no second derivative: {error}. {WAY_OUT}"
+            ) from error
+
+
+def differentiate(
+    outputs: list[Tensor],
+    seeds: list[Tensor | None] | None,
+    slots: list[Slot],
+    *,
+    retain: bool = False,
+    create: bool = False,
+) -> Parts:
+    """`autograd.grad`, dense, with no entry for a slot that the outputs do not depend on."""
+    if not (slots and outputs and outputs[-1].requires_grad):
+        return {}
+    params = [slot.param for slot in slots]
+    grads = torch.autograd.grad(outputs, params, seeds, retain, create, allow_unused=True)  # type: ignore[arg-type]
+    return dense(slots, grads)
+
+
+def dense(slots: list[Slot], grads: "tuple[Tensor | None, ...] | list[Tensor | None]") -> Parts:
+    return {s: g.to_dense() if g.is_sparse else g for s, g in zip(slots, grads, strict=True) if g is not None}
+
+
+def descent(parts: Parts, player: str, factor: Scalar = 1) -> Parts:
+    """A derivative of h as a derivative of what the player minimises."""
+    return scaled(parts, SIGN[player] * factor)

@@ -1,0 +1,66 @@
+"""Putting weights on their manifolds, and noticing when someone else has written to them."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from riemgame.players import HALF, CurvedBlock, Slot
+
+
+def tolerance(dtype: torch.dtype) -> float:
+    """The deviation up to which a weight counts as lying on its manifold."""
+    return (4 if dtype in HALF else 64) * torch.finfo(dtype).eps
+
+
+def project(blocks: Iterable[CurvedBlock], *, only_changed: bool = False) -> None:
+    """Move each tensor that is not frozen to its nearest point: all of them, or on an error none."""
+    nearest = [
+        (slot, _nearest(block, slot))
+        for block in blocks
+        for slot in block.slots
+        if slot.active and (not only_changed or _changed(slot))
+    ]
+    for slot, point in nearest:
+        weight = slot.param.detach()
+        if point is not None:
+            weight.copy_(point)
+        if _comparable(slot):
+            assert slot.seen is not None
+            slot.seen.copy_(weight)
+        else:
+            slot.seen = weight.clone()
+        slot.version = None
+
+
+def _comparable(slot: Slot) -> bool:
+    return (
+        slot.seen is not None
+        and slot.seen.dtype == slot.param.dtype
+        and slot.seen.device == slot.param.device
+    )
+
+
+def _changed(slot: Slot) -> bool:
+    """On a GPU, values are compared only after a visible write; the guard catches the others."""
+    if not _comparable(slot):
+        return True
+    if not slot.param.is_cpu and slot.version == slot.param._version:
+        return False
+    assert slot.seen is not None
+    return not torch.equal(slot.seen, slot.param)
+
+
+def _nearest(block: CurvedBlock, slot: Slot) -> Tensor | None:
+    """None for a tensor that is already there."""
+    weight, manifold = slot.param.detach(), block.manifold
+    precise = weight.to(torch.promote_types(weight.dtype, torch.float64))
+    x = manifold.pack(precise, block.shape)
+    try:
+        if not x.isfinite().all():
+            raise ValueError("It holds NaN or infinite values.")
+        if manifold.deviation(x) <= tolerance(weight.dtype):
+            return None
+        return manifold.unpack(manifold.project(x), block.shape)
+    except ValueError as error:
+        raise ValueError(f"Cannot put {slot.label} on the manifold {manifold!r}. {error}") from error

@@ -1,0 +1,188 @@
+"""One step in progress: what lies under the `Game` that a rule sees."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from riemgame.base import Options, Scalar
+from riemgame.geometry import tracing
+from riemgame.guard import Journal, copies
+from riemgame.losses import OPPONENT, Outcome
+from riemgame.players import Slot, working_dtype
+from riemgame.record import Record
+from riemgame.rule import Rule, check_number, rule_name
+from riemgame.second_order import enter_twice_differentiable
+from riemgame.sources import Source
+from riemgame.tangent import Position
+
+if TYPE_CHECKING:
+    from riemgame.optimizer import GameOptimizer
+
+
+@dataclass
+class Settings:
+    """What a step reads from the optimizer. In a trace, the floats in it are tensors."""
+
+    rule: Rule
+    tau: Scalar
+    groups: list[Options]
+    max_grad_norm: Scalar | None
+    cross: str
+
+    def rate(self, index: int) -> Scalar:
+        """The step size of a group: γ for min, and τγ for max."""
+        group = self.groups[index]
+        lr = group["lr"]
+        if not (type(lr) is float and 0 <= lr < 1e300) and not tracing():
+            check_number("lr", lr)
+            lr = float(lr)
+        return lr if group["player"] == "min" else lr * self.tau
+
+
+class Step:
+    """The positions, journal and record of one step. `run` makes it all or nothing."""
+
+    def __init__(
+        self,
+        optimizer: "GameOptimizer",
+        settings: Settings,
+        source: Source,
+        accumulate: int = 1,
+        scale: Tensor | None = None,
+    ) -> None:
+        self.optimizer, self.settings, self.source = optimizer, settings, source
+        self.accumulate, self.scale = accumulate, scale
+        self.players, self.ranks = optimizer._players, optimizer._ranks
+        self.world = self.ranks.size()
+        self.journal, self.record = Journal(), Record()
+        self.positions: dict[str, Position] = {}
+        self.moves = 0
+        self.stored = False  # whether the gradients came from `.grad`
+        self._calls = 0
+        self._faults: list[Tensor] = []
+        self._autocast: list[tuple[str, torch.dtype]] = []
+        self.twice = False  # whether autograd takes second derivatives
+        self._stack: ExitStack | None = None
+
+    def run(self, body: Callable[["Step"], None]) -> Record:
+        """Run `body` under the guard, with autocast and autograd on inside the game alone."""
+        grad_enabled = torch.is_grad_enabled()
+        try:
+            torch._C._set_grad_enabled(False)
+            if torch._C._is_any_autocast_enabled():
+                self._leave_autocast()
+            body(self)
+            self.record.flag = self.journal.close(self._faults)
+        except BaseException:
+            if not tracing():
+                self.journal.undo()
+            raise
+        else:
+            self._mark_seen()
+        finally:
+            if self._stack is not None:
+                self._stack.close()
+            torch._C._set_grad_enabled(grad_enabled)
+        return self.record
+
+    def position(self, name: str) -> Position:
+        """Where a player stands now."""
+        if name not in self.positions:
+            if name not in self.players:
+                raise ValueError(f"There is no player {name!r}. They are 'min' and 'max'.")
+            slots = self.players[name].constrained
+            weights = dict(zip(slots, copies([slot.param for slot in slots]), strict=True))
+            self.positions[name] = Position(self.players[name], weights)
+            for slot, weight in weights.items():
+                if not weight.is_cpu and slot.active:
+                    # Someone wrote to it unseen: skip, and the optimizer projects when it learns of that.
+                    self._faults.append((weight != slot.seen).any())
+        return self.positions[name]
+
+    def call(self, sample: Any, players: tuple[str, ...]) -> Outcome | None:
+        """Call the game for these players' losses, building no graph through a player that is left out."""
+        if self.stored:
+            self.allow_stored(order=1)
+        self._calls += 1
+        idle = (
+            [slot.param for slot in self.players[OPPONENT[players[0]]].trainable()]
+            if len(players) == 1
+            else ()
+        )
+        try:
+            for param in idle:
+                param.requires_grad_(False)
+            if not self._autocast:
+                return self.source.call(sample, players)
+            with ExitStack() as stack:
+                stack.callback(torch.clear_autocast_cache)  # it holds casts of weights that are about to move
+                torch.clear_autocast_cache()
+                for device, dtype in self._autocast:
+                    stack.enter_context(torch.autocast(device, dtype))
+                return self.source.call(sample, players)
+        except RuntimeError as error:
+            if idle and "require grad" in str(error):
+                error.add_note(
+                    f"The {OPPONENT[players[0]]} player is frozen while only the {players[0]} player's gradient "
+                    "is taken. Call requires_grad_() on the input of a gradient penalty, and make it a lazy loss."
+                )
+            raise
+        finally:
+            for param in idle:
+                param.requires_grad_(True)
+
+    def allow_stored(self, order: int) -> None:
+        """Raise unless the one gradient in `.grad` can serve this evaluation."""
+        if self.stored or self._calls > 1 or order > 1 or self.accumulate > 1 or self.scale is not None:
+            needs = "scaler=" if self.scale is not None else "accumulate=" if self.accumulate > 1 else None
+            raise ValueError(
+                f"{needs or f'The rule {rule_name(self.settings.rule)!r}'} needs a game, and cannot work from "
+                ".grad. Call opt.step(game, *args), where game returns the loss and does not call backward()."
+            )
+        self.stored = True
+
+    def need_second_derivatives(self) -> None:
+        if not self.twice:
+            self.twice = True
+            cuda = any(player.slots[0].param.is_cuda for player in self.players.values())
+            enter_twice_differentiable(self._exits(), cuda)
+
+    def report(self, outcome: Outcome) -> None:
+        self.record.note(outcome)
+        self.journal.watched += outcome.losses.values()
+
+    def buffer(self, slot: Slot, key: str, scalar: torch.dtype | None = None) -> Tensor:
+        """A tensor of the slot's optimizer state, which starts as zeros: like the weight, or a scalar."""
+        param, state = slot.param, self.optimizer.state
+        if param not in state:
+            self.journal.create(state, param, dict)
+        own = state[param]
+        if key not in own and scalar:
+            self.journal.create(own, key, lambda: torch.zeros((), dtype=scalar, device=param.device))
+        elif key not in own:
+            self.journal.create(own, key, lambda: torch.zeros_like(param, dtype=working_dtype(slot)))
+        return own[key]
+
+    def _mark_seen(self) -> None:
+        skipped = self.record.flag
+        for position in self.positions.values():
+            for slot in position.weights:
+                if slot.seen is not None and self.journal.original(slot.param) is not None:
+                    seen = slot.seen
+                    seen.copy_(
+                        slot.param if skipped is False else torch.where(self.record.skipped, seen, slot.param)
+                    )
+
+    def _leave_autocast(self) -> None:
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                self._autocast.append((device, torch.get_autocast_dtype(device)))
+                self._exits().enter_context(torch.autocast(device, enabled=False))
+
+    def _exits(self) -> ExitStack:
+        self._stack = self._stack or ExitStack()
+        return self._stack
