@@ -3,7 +3,7 @@
 from riemgame.base import Base, Buffers, Options, Scalar, add_scaled_, nonzero
 from riemgame.errors import CompileError, SecondDerivativeError
 from riemgame.evaluation import Evaluation
-from riemgame.experiment import Experiment, Measure
+from riemgame.experiment import Experiment, Measure, write_atomically
 from riemgame.game import Game
 from riemgame.geometry import Manifold, Metric, Retraction, readable, tracing
 from riemgame.groups import orthogonal_groups
@@ -46,4 +46,5 @@ __all__ = [
     "register_plugin",
     "registered",
     "tracing",
+    "write_atomically",
 ]

@@ -22,8 +22,8 @@ Groups = list[dict[str, Any]]
 class Game(nn.Module, ABC):
     """A module whose `forward()` returns f."""
 
-    batch_size: int
-    """How many samples one call draws, if it draws any."""
+    batch_size: int = 0
+    """How many samples one call draws."""
 
     @abstractmethod
     def players(self) -> tuple[Groups, Groups]:

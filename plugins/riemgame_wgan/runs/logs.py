@@ -1,0 +1,62 @@
+"""The rows of measures, as `measures.csv` and for TensorBoard."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from riemgame import write_atomically
+from riemgame_wgan.extra import need
+
+Rows = list[dict[str, float]]
+
+
+def slug(stage: str) -> str:
+    """A stage's name as a file's."""
+    return re.sub(r"[^\w.]+", "-", stage)
+
+
+def write_measures(folder: Path, stages: Mapping[str, Rows]) -> None:
+    """Write every row anew, so that the file always agrees with one checkpoint."""
+    rows: list[dict[str, Any]] = [{"stage": name, **row} for name in stages for row in stages[name]]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({column: None for row in rows for column in row}), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_atomically(folder / "measures.csv", text.getvalue().encode())
+
+
+def read_measures(folder: Path) -> dict[str, Rows]:
+    """The rows of each stage, without their empty cells."""
+    path = folder / "measures.csv"
+    if not path.exists():
+        raise FileNotFoundError(f"{folder} has no measures.csv yet. Go on with its run: --resume.")
+    stages: dict[str, Rows] = {}
+    try:
+        for row in csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()):
+            stage = row.pop("stage")
+            stages.setdefault(stage, []).append({column: float(cell) for column, cell in row.items() if cell})
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} has been changed ({error!r}). --resume writes it again.") from error
+    return stages
+
+
+class Board:
+    """TensorBoard's files, a folder for each stage. Each start logs all rows, and purges the earlier ones."""
+
+    def __init__(self) -> None:
+        self.open = need("torch.utils.tensorboard", extra="tensorboard").SummaryWriter
+        self.logged: dict[str, set[tuple[float, str]]] = {}
+
+    def write(self, folder: Path, stages: Mapping[str, Rows]) -> None:
+        """Log the values that are new."""
+        for name, rows in stages.items():
+            values = {(row["step"], key): row[key] for row in rows for key in row if key != "step"}
+            if new := values.keys() - self.logged.get(name, set()):
+                purge = None if name in self.logged else 0
+                with self.open(folder / "tensorboard" / slug(name), purge_step=purge) as writer:
+                    for step, key in sorted(new):
+                        writer.add_scalar(key, values[step, key], int(step))
+                self.logged[name] = set(values)

@@ -1,0 +1,84 @@
+"""Training steps on one game, compiled where that works."""
+
+import copy
+import warnings
+from typing import Any
+
+import torch
+
+from riemgame import CompileError, GameOptimizer, SkippedStepWarning
+from riemgame_wgan.games import Game
+from riemgame_wgan.runs import randomness, ranks
+from riemgame_wgan.runs.plan import Stage
+
+LARGEST_VALUE = 1e6
+
+
+class Trainer:
+    """Stages that differ only in their rates share one optimizer, and with it one compiled step."""
+
+    stage: Stage
+    opt: GameOptimizer
+
+    def __init__(self, game: Game, device: torch.device, compile: bool) -> None:
+        self.game, self.device, self.compile = game, device, compile
+        self._optimizers: dict[str, GameOptimizer] = {}
+        self._compiled: dict[GameOptimizer, Any] = {}  # None where compiling failed
+
+    def begin(self, stage: Stage, weights: dict[str, Any]) -> None:
+        """Set the weights, and start the stage's optimizer afresh."""
+        self.game.load_state_dict(weights)
+        fresh = stage.optimizer(self.game)
+        self.stage = stage
+        self.opt = self._optimizers.setdefault(repr((stage.rule, stage.base, stage.options)), fresh)
+        self.opt.load_state_dict(fresh.state_dict())
+
+    def weights(self) -> dict[str, Any]:
+        """A copy of the weights, on the CPU."""
+        return {name: value.to("cpu", copy=True) for name, value in self.game.state_dict().items()}
+
+    def state(self) -> dict[str, Any]:
+        """A copy of all that steps change. Every rank must call it."""
+        streams = ranks.gather(randomness.get_state(self.device))
+        return {
+            "weights": self.weights(),
+            "optimizer": copy.deepcopy(self.opt.state_dict()),
+            "random": streams,
+        }
+
+    def restore(self, stage: Stage, state: dict[str, Any]) -> None:
+        """Go back to a `state()` of this stage."""
+        self.begin(stage, state["weights"])
+        self.opt.load_state_dict(state["optimizer"])
+        randomness.set_state(self.device, state["random"][ranks.rank()])
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the present stage's steps are compiled, as far as is known."""
+        return self.compile and self._compiled.get(self.opt, True) is not None
+
+    def advance(self, start: int, end: int) -> bool:
+        """Take the steps from `start` to `end`, wait for them, and tell whether the run is still sound."""
+        warm = min(max(start, self.stage.warmup), end)
+        with warnings.catch_warnings(action="ignore", category=SkippedStepWarning):  # The run stops instead.
+            for step in range(start, warm):
+                for group in self.opt.min.param_groups:
+                    group["lr"] = self.stage.lr * (step + 1) / self.stage.warmup
+                value = self._run(1)
+            if end > warm:
+                value = self._run(end - warm)
+            return abs(float(value)) < LARGEST_VALUE and not self.opt.skipped_steps
+
+    def _run(self, count: int) -> torch.Tensor:
+        if self.compiled:
+            try:
+                if self.opt not in self._compiled:
+                    self._compiled[self.opt] = self.opt.compile(self.game)
+                step = self._compiled[self.opt]
+                return step() if count == 1 else step.run(count)
+            except CompileError as error:
+                self._compiled[self.opt] = None
+                ranks.say(f"The {self.stage.rule} step can't be compiled, so it runs eagerly. {error}")
+        for _ in range(count):
+            value = self.opt.step(self.game)
+        return value

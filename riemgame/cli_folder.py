@@ -1,0 +1,91 @@
+"""A run's folder: which one, who may write in it, and its `settings.json`."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import platform
+from collections.abc import Iterator
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from riemgame.experiment import write_atomically
+
+SETTINGS = "settings.json"
+FORMAT = 1
+
+
+def default_folder(name: str, resume: bool) -> Path:
+    """The first of runs/NAME, runs/NAME-2, ... that is free or, to resume, the last one before it."""
+    stem = name.replace(":", "-")
+    folder = Path("runs", stem)
+    for number in itertools.count(2):
+        following = Path("runs", f"{stem}-{number}")
+        if resume and not following.exists():
+            break
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(parents=True)  # Of two runs that start together, only one can.
+            break
+        folder = following
+    return folder
+
+
+@contextlib.contextmanager
+def claim(folder: Path, resume: bool) -> Iterator[None]:
+    """Keep other runs out of `folder`, which must be empty unless its run is to be resumed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if (folder / SETTINGS).exists():
+        if not resume:
+            raise FileExistsError(
+                f"{folder} already holds a run. Go on with --resume, or choose another --out."
+            )
+    elif any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise FileExistsError(f"{folder} holds files, and no run. Choose a new or empty folder for --out.")
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise OSError(f"Another process is running in {folder}. Stop it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+        if not (folder / SETTINGS).exists():  # The run was refused before it began.
+            (folder / ".lock").unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    """The contents of `settings.json`: "experiment", "settings" and "starts"."""
+    path = folder / SETTINGS
+    if not path.exists():
+        raise FileNotFoundError(f"{folder} holds no run: it has no {SETTINGS}.")
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise ValueError(f"{path} is not in format {FORMAT}. Use the version of riemgame that wrote it.")
+    return record
+
+
+def write_record(folder: Path, name: str, experiment: Any) -> None:
+    """Save the settings, and add this start, with its machine and versions, to the earlier ones."""
+    starts = read_record(folder)["starts"] if (folder / SETTINGS).exists() else []
+    start = {
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "threads": torch.get_num_threads(),
+        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
+        "packages": " ".join(sorted({f"{package.name}=={package.version}" for package in distributions()})),
+    }
+    settings = {
+        each.name: getattr(experiment, each.name) for each in dataclasses.fields(experiment) if each.init
+    }
+    record = {"format": FORMAT, "experiment": name, "settings": settings, "starts": [*starts, start]}
+    write_atomically(folder / SETTINGS, json.dumps(record, indent=2, default=str).encode() + b"\n")

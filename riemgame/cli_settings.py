@@ -1,0 +1,136 @@
+"""An experiment's settings, from flags, from a TOML file and from a saved run."""
+
+import argparse
+import dataclasses
+import difflib
+import tomllib
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+_EXPECTED = {
+    bool: "true or false",
+    int: "a whole number such as 5000",
+    float: "a number such as 0.5",
+    str: "text",
+    Path: "a path",
+    dict: "a table",
+}
+
+
+def setting_types(experiment: Any) -> dict[str, Any]:
+    """The type of each setting of an experiment's class, without its `| None`."""
+    if not dataclasses.is_dataclass(experiment):
+        raise ValueError(f"The experiment {experiment!r} must be a dataclass, whose fields are its settings.")
+    hints = typing.get_type_hints(experiment)
+    return {each.name: _required(hints[each.name]) for each in dataclasses.fields(experiment) if each.init}
+
+
+def add_flags(parser: argparse.ArgumentParser, experiment: Any) -> None:
+    """Give `parser` one flag for each setting. A flag that is not given stays out of the parsed result."""
+    fields = {each.name: each for each in dataclasses.fields(experiment)}
+    for name, kind in setting_types(experiment).items():
+        text, default = fields[name].metadata.get("help", ""), fields[name].default
+        if default not in (None, dataclasses.MISSING) and kind is not bool:
+            text += f" (default: {default})"
+        form: dict[str, Any] = {}
+        if kind is bool:
+            form = {"action": argparse.BooleanOptionalAction}
+        elif _outer(kind) in (list, dict):
+            form = {
+                "action": "extend",
+                "nargs": "+",
+                "metavar": "KEY=VALUE" if _outer(kind) is dict else None,
+            }
+        parser.add_argument(flag(name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **form)
+
+
+def from_flags(given: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from what argparse parsed."""
+    return {
+        name: _typed(_parsed(given[name], kind, flag(name)), kind, flag(name), Path.cwd())
+        for name, kind in kinds.items()
+        if name in given
+    }
+
+
+def from_toml(path: Path, kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings from a TOML file."""
+    try:
+        return from_table(tomllib.loads(path.read_text(encoding="utf-8-sig")), kinds, path)
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
+
+
+def from_table(table: Mapping[str, Any], kinds: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Settings from the contents of the file at `path`. Relative paths start from that file's folder."""
+    settings = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in kinds:
+            raise ValueError(f"{path} has an unknown key, {key!r}. {suggestion(name, kinds)}")
+        if name in settings:
+            raise ValueError(f"{path} sets {name!r} twice. Remove one.")
+        settings[name] = (
+            None if value is None else _typed(value, kinds[name], f"{key} in {path}", path.parent)
+        )
+    return settings
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The nearest known word, or else all of them."""
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(known)}."
+
+
+def flag(name: str) -> str:
+    """The flag of a setting."""
+    return "--" + name.replace("_", "-")
+
+
+def _required(kind: Any) -> Any:
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
+        return next(each for each in typing.get_args(kind) if each is not types.NoneType)
+    return kind
+
+
+def _outer(kind: Any) -> Any:
+    return typing.get_origin(kind) or kind
+
+
+def _parsed(text: Any, kind: Any, where: str) -> Any:
+    """A flag's words as the value that a TOML file would hold."""
+    if _outer(kind) is list:
+        return [_parsed(word, typing.get_args(kind)[0], where) for word in text]
+    if _outer(kind) is dict:
+        if wrong := [word for word in text if "=" not in word]:
+            raise ValueError(f"{where} takes KEY=VALUE, not {wrong[0]!r}.")
+        return {key: _literal(value) for key, value in (word.split("=", 1) for word in text)}
+    return _literal(text) if kind in (int, float) else text
+
+
+def _literal(text: str) -> Any:
+    """A number, a truth value or an array where `text` spells one, and otherwise the text."""
+    for read in (int, float, lambda text: tomllib.loads(f"value = {text}")["value"]):
+        try:
+            return read(text)
+        except ValueError:
+            continue
+    return {"True": True, "False": False}.get(text, text)
+
+
+def _typed(value: Any, kind: Any, where: str, folder: Path) -> Any:
+    if _outer(kind) is list:
+        items = value if isinstance(value, list) else [value]
+        return [_typed(item, typing.get_args(kind)[0], where, folder) for item in items]
+    if type(value) is _outer(kind):
+        return value
+    if kind is Path and isinstance(value, str):
+        return (folder / Path(value).expanduser()).resolve()
+    if (kind is float and type(value) is int) or (
+        kind is int and type(value) is float and value.is_integer()
+    ):
+        return kind(value)
+    raise ValueError(f"{where} must be {_EXPECTED.get(_outer(kind), kind)}, not {value!r}.")
