@@ -1,6 +1,7 @@
 """Matrix helpers that take batches and complex numbers, and keep TF32 and bfloat16 out of their products."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,6 +11,9 @@ from torch import Tensor
 from riemgame import tracing
 
 Method = TypeVar("Method", bound=Callable[..., Tensor])
+
+LONG = 4096
+"""The number of terms beyond which a BLAS product, adding them one by one, loses digits."""
 
 
 def wide(t: Tensor) -> Tensor:
@@ -41,10 +45,16 @@ def full_precision(method: Method) -> Method:
 
 
 def gram(a: Tensor, b: Tensor) -> Tensor:
-    """AᴴB. For single columns it is a plain sum, which a compiler can fuse."""
+    """AᴴB. For single columns it is a plain sum, which a compiler can fuse; long ones go in pieces."""
     if a.shape[-1] == 1:
         return (a.conj() * b).sum(-2, keepdim=True)
-    return a.mH @ b
+    rows = a.shape[-2]
+    if rows <= LONG or rows <= 16 * a.shape[-1]:
+        return a.mH @ b
+    piece = max(LONG // 4, 4 * a.shape[-1])
+    whole = rows - rows % piece
+    heads = [t[..., :whole, :].unflatten(-2, (-1, piece)) for t in (a, b)]
+    return (heads[0].mH @ heads[1]).sum(-3) + a[..., whole:, :].mH @ b[..., whole:, :]
 
 
 def addmm(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
@@ -74,13 +84,36 @@ def dot(u: Tensor, v: Tensor) -> Tensor:
     return (u.conj() * v).sum().real
 
 
-def without_normal(x: Tensor, v: Tensor) -> Tensor:
-    """V − X sym(XᴴV): the part of V that is tangent to the Stiefel manifold at X."""
-    a = gram(x, v)
-    return addmm(v, x, a + a.mH, alpha=-0.5)
+def squared_norm(v: Tensor) -> Tensor:
+    """‖v‖² along the last dimension. `sum` adds in a cascade; `vector_norm` loses digits on long vectors."""
+    return (v.conj() * v).real.sum(-1, keepdim=True)
 
 
-def require_finite(x: Tensor) -> None:
-    """Raise the `ValueError` of a weight that holds NaN or infinity."""
-    if not x.isfinite().all():
-        raise ValueError("It holds NaN or infinity, so it has no nearest point. Initialise it again.")
+def length_and_direction(v: Tensor) -> tuple[Tensor, Tensor]:
+    """‖v‖, kept finite, and v/‖v‖, which is 0 for v = 0: along the last dimension, in double precision."""
+    v = wide(v)
+    largest = v.abs().amax(-1, keepdim=True).clamp(min=1e-300)
+    v = v / largest
+    norm = squared_norm(v).sqrt()
+    return (largest * norm).clamp(max=1e300), v / norm.clamp(min=1e-300)
+
+
+def expm(a: Tensor, bound: float) -> Tensor:
+    """The exponential of a matrix of norm at most `bound`. Unlike `matrix_exp`, it reads no value.
+
+    It scales and squares E = exp(A) − I, as E ← 2E + E², so that a small A keeps its digits.
+    """
+    squarings = max(0, math.ceil(math.log2(8 * bound)))
+    a = a / 2**squarings
+    e = a
+    for order in range(10, 1, -1):
+        e = addmm(a, a, e, alpha=1 / order)
+    for _ in range(squarings):
+        e = addmm(e, e, e, beta=2)
+    return e + eye(e)
+
+
+def factorize_finite(function: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:
+    """`function(a)`, and NaN for each matrix that is not finite, on which an SVD or `eigh` would raise."""
+    finite = a.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
+    return function(a.where(finite, 0)).where(finite, math.nan)

@@ -6,32 +6,34 @@ import math
 import torch
 from torch import Tensor
 
-from riemgame_geometry.linalg import addmm, eye, gram
+from riemgame_geometry.linalg import LONG, addmm, eye, gram
 
 TAYLOR = (1, -1 / 2, 3 / 8, -5 / 16, 35 / 128, -63 / 256)
 """The coefficients of (1 + e)^(−1/2)."""
 
 
 def by_series(y: Tensor, eps: float) -> Tensor | None:
-    """The polar factor of a nearly orthonormal Y on the CPU, or None if ‖YᴴY − I‖_F is not under 0.9.
+    """The polar factor of Y on the CPU, or None if Y is too far from orthonormal for its dtype to serve.
 
     Y ← Y(I − E/2 + 3E²/8 − ...) with E = YᴴY − I, cut at the first term that is under rounding, and
     repeated if five terms were not enough. A usual step takes one round of three products.
     """
-    while True:
-        e = addmm(_identity(y.shape[-1], y.dtype), y.mH, y, beta=-1)
-        size = (torch.linalg.vector_norm(e) if e.ndim == 2 else torch.linalg.matrix_norm(e).max()).item()
-        if not size < 0.9:
-            return None
+    e, size = _residual(y)
+    if 0.9 <= size < 16:  # the series may diverge. A tangent step leaves no singular value under 1
+        y = by_schedule(y, 1, math.sqrt(1 + size), 0.05)
+        e, size = _residual(y)
+    while size < 0.9:
         degree = 1
         while not (done := abs(TAYLOR[degree + 1]) * size ** (degree + 1) <= eps / 4) and degree < 4:
             degree += 1
         terms, weight = e, TAYLOR[degree]
         for power in range(degree - 1, 0, -1):  # Horner's rule
-            terms, weight = addmm(e, e, terms, beta=TAYLOR[power], alpha=weight), 1
+            terms, weight = _hermitian_addmm(e, e, terms, beta=TAYLOR[power], alpha=weight), 1
         y = addmm(y, y, terms, alpha=weight)
         if done:
             return y
+        e, size = _residual(y)
+    return None
 
 
 def by_schedule(y: Tensor, low: float, high: float, eps: float) -> Tensor:
@@ -57,15 +59,35 @@ def by_schedule(y: Tensor, low: float, high: float, eps: float) -> Tensor:
 def _schedule(low: float, high: float, eps: float) -> list[tuple[float, float]]:
     """The cubics aσ − bσ³ that take [low, high] to 1 fastest: each has equal ends and is centred on 1."""
     steps: list[tuple[float, float]] = []
-    while not steps or high - low > eps:
+    while True:
         peak = math.sqrt((low * low + low * high + high * high) / 3)
         end = (3 - (low / peak) ** 2) * low / peak / 2
         gain = 2 / (1 + end)
         steps.append((1.5 * gain / peak, 0.5 * gain / peak**3))
-        if high - low < math.sqrt(eps):  # convergence is quadratic, and rounding would hide it
-            break
+        if high - low < math.sqrt(eps):  # convergence is quadratic, so this step is the last
+            return steps
         low, high = gain * end, gain
-    return steps
+
+
+def _residual(y: Tensor) -> tuple[Tensor, float]:
+    """E = YᴴY − I, and the largest ‖E‖_F of the batch."""
+    one = _identity(y.shape[-1], y.dtype)
+    e = gram(y, y) - one if y.shape[-2] > LONG else _hermitian_addmm(one, y.mH, y, beta=-1, alpha=1)
+    return e, (torch.linalg.vector_norm(e) if e.ndim == 2 else torch.linalg.matrix_norm(e).max()).item()
+
+
+def _hermitian_addmm(c: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
+    """βC + αAB, known to be Hermitian. Of a large one, the blocks under the diagonal are only mirrored."""
+    size = b.shape[-1]
+    if size < 192 or b.ndim > 2:
+        return addmm(c, a, b, beta=beta, alpha=alpha)
+    result = beta * c
+    width = -(-size // 4)
+    for start in range(0, size, width):
+        stop = start + width
+        result[start:stop, start:].addmm_(a[start:stop], b[:, start:], alpha=alpha)
+        result[stop:, start:stop] = result[start:stop, stop:].mH
+    return result
 
 
 @functools.lru_cache(maxsize=32)

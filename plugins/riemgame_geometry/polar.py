@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from riemgame import Retraction, readable
-from riemgame_geometry.linalg import gram, products_are_exact, wide, without_normal
+from riemgame_geometry.linalg import gram, products_are_exact, wide
 from riemgame_geometry.newton_schulz import by_schedule, by_series
 from riemgame_geometry.sphere import normalize
+from riemgame_geometry.stiefel import without_normal
 
 REACH = 10.0
 """Every step with ‖U‖₂ up to this is taken in full."""

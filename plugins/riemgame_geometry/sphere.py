@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from riemgame import Manifold, Retraction, readable
-from riemgame_geometry.linalg import require_finite, wide
+from riemgame_geometry.checks import require_dimensions, require_finite
+from riemgame_geometry.linalg import length_and_direction, squared_norm, wide
 
 SHORT = 1024
 """Up to this length torch's own `dot` and `vector_norm` are accurate, and cost the fewest operations."""
@@ -19,8 +20,7 @@ class Sphere(Manifold):
     fixed_norm = True
 
     def check(self, weight: Tensor) -> None:
-        if weight.numel() == 0:
-            raise ValueError(f"Its shape {tuple(weight.shape)} has no entries, so its norm cannot be 1.")
+        require_dimensions(weight, 0, self)
 
     def pack(self, weights: Tensor, shape: torch.Size) -> Tensor:
         if len(shape) == 1:
@@ -31,14 +31,13 @@ class Sphere(Manifold):
         return points if len(shape) == 1 else points.reshape(points.shape[:-1] + shape)
 
     def deviation(self, x: Tensor) -> Tensor:
-        return (_squared_norm(wide(x)).sqrt() - 1).abs().max()
+        return (squared_norm(wide(x)).sqrt() - 1).abs().max()
 
     def project(self, x: Tensor) -> Tensor:
         require_finite(x)
         if not x.any(-1).all():
             raise ValueError(
-                "A vector that should have norm 1 is all zeros, so no point is nearest to it. "
-                "Initialise it at random."
+                "A vector that should have norm 1 is all zeros, so no point is nearest to it. Initialise it at random."
             )
         return normalize(x)
 
@@ -64,9 +63,7 @@ class Oblique(Sphere):
         return points if len(shape) <= 1 else super().unpack(points, shape[1:])
 
     def check(self, weight: Tensor) -> None:
-        super().check(weight)
-        if weight.ndim == 0:
-            raise ValueError("It is a scalar, which has no rows. Give it a dimension, or leave it Euclidean.")
+        require_dimensions(weight, 1, self)
 
 
 class Normalize(Retraction):
@@ -80,7 +77,7 @@ class SphereExp(Retraction):
     """The great circle: R(x, u) = cos‖u‖·x + sin‖u‖·u/‖u‖."""
 
     def __call__(self, x: Tensor, u: Tensor) -> Tensor:
-        angle, direction = _polar_form(u)
+        angle, direction = length_and_direction(u)
         return normalize(angle.cos() * x + angle.sin() * direction).to(x.dtype)
 
 
@@ -88,7 +85,7 @@ class SphereCayley(Retraction):
     """The Cayley rotation in the plane of x and u, by the angle 2·atan(‖u‖/2)."""
 
     def __call__(self, x: Tensor, u: Tensor) -> Tensor:
-        length, direction = _polar_form(u)
+        length, direction = length_and_direction(u)
         angle = 2 * (length / 2).atan()
         return normalize(angle.cos() * x + angle.sin() * direction).to(x.dtype)
 
@@ -102,18 +99,4 @@ def normalize(y: Tensor) -> Tensor:
     z = wide(y)
     if z.dtype == y.dtype:  # squares of single precision numbers always fit
         z = z / z.abs().amax(-1, keepdim=True)
-    return (z * _squared_norm(z).rsqrt()).to(y.dtype)
-
-
-def _squared_norm(y: Tensor) -> Tensor:
-    # `sum` adds in a cascade, where `vector_norm` loses digits on long vectors.
-    return (y.conj() * y).real.sum(-1, keepdim=True)
-
-
-def _polar_form(u: Tensor) -> tuple[Tensor, Tensor]:
-    """‖u‖, kept finite, and u/‖u‖, which is 0 for u = 0. Both are in double precision."""
-    u = wide(u)
-    largest = u.abs().amax(-1, keepdim=True).clamp(min=1e-300)
-    u = u / largest
-    norm = _squared_norm(u).sqrt()
-    return (largest * norm).clamp(max=1e300), u / norm.clamp(min=1e-300)
+    return (z * squared_norm(z).rsqrt()).to(y.dtype)

@@ -4,16 +4,8 @@ import torch
 from torch import Tensor
 
 from riemgame import Manifold, Metric
-from riemgame_geometry.linalg import (
-    addmm,
-    dot,
-    eye,
-    full_precision,
-    gram,
-    require_finite,
-    wide,
-    without_normal,
-)
+from riemgame_geometry.checks import require_dimensions, require_finite
+from riemgame_geometry.linalg import addmm, dot, eye, full_precision, gram, wide
 
 
 class Stiefel(Manifold):
@@ -28,11 +20,7 @@ class Stiefel(Manifold):
     fixed_norm = True
 
     def check(self, weight: Tensor) -> None:
-        if weight.ndim == 0 or weight.numel() == 0:
-            raise ValueError(
-                f"Its shape {tuple(weight.shape)} is not that of a vector or a matrix with entries. "
-                "Leave it Euclidean."
-            )
+        require_dimensions(weight, 1, self)
 
     def pack(self, weights: Tensor, shape: torch.Size) -> Tensor:
         if len(shape) == 1:
@@ -53,19 +41,34 @@ class Stiefel(Manifold):
     def project(self, x: Tensor) -> Tensor:
         """The polar factor. A matrix of low rank has many nearest points, and gets one of them."""
         require_finite(x)
-        largest = x.abs().amax((-2, -1), keepdim=True)
-        if not largest.all():
+        if not x.flatten(-2).any(-1).all():
             raise ValueError(
                 "It is all zeros, so no orthonormal matrix is nearest to it. "
                 "Initialise it first, as with torch.nn.init.orthogonal_."
             )
-        left, _, right = torch.linalg.svd(wide(x / largest), full_matrices=False)
-        y = left @ right
-        return addmm(y, y, gram(y, y) - eye(y), alpha=-0.5).to(x.dtype)  # removes the SVD's own rounding
+        return svd_factor(x).to(x.dtype)
 
     @full_precision
     def tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return without_normal(x, v)
+
+
+class Grassmann(Stiefel):
+    """Subspaces, each held as an orthonormal basis in Stiefel's layout. Steps never rotate the basis."""
+
+    name = "grassmann"
+
+    def check(self, weight: Tensor) -> None:
+        super().check(weight)
+        if weight.ndim > 1 and weight.shape[0] ** 2 == weight.numel():
+            raise ValueError(
+                f"Its shape {tuple(weight.shape)} is read as a square matrix, which spans the whole space "
+                'and could never move. Use "stiefel".'
+            )
+
+    @full_precision
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return addmm(v, x, gram(x, v), alpha=-1)
 
 
 class CanonicalMetric(Metric):
@@ -78,3 +81,26 @@ class CanonicalMetric(Metric):
     @full_precision
     def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
         return addmm(euclidean, x, gram(euclidean, x), alpha=-1)
+
+
+def without_normal(x: Tensor, v: Tensor) -> Tensor:
+    """V − X sym(XᴴV): the part of V that is tangent at X."""
+    a = gram(x, v)
+    return addmm(v, x, a + a.mH, alpha=-0.5)
+
+
+def polished(y: Tensor) -> Tensor:
+    """Y(3I − YᴴY)/2, which squares the deviation of a nearly orthonormal Y."""
+    return addmm(y, y, gram(y, y) - eye(y), alpha=-0.5)
+
+
+def unit_scaled(y: Tensor) -> Tensor:
+    """Y in double precision with a largest entry of 1, so that no factorisation of it overflows."""
+    y = wide(y)
+    return y / y.abs().amax((-2, -1), keepdim=True).clamp(min=1e-300)
+
+
+def svd_factor(y: Tensor) -> Tensor:
+    """The polar factor of a finite Y by the SVD, in double precision."""
+    left, _, right = torch.linalg.svd(unit_scaled(y), full_matrices=False)
+    return polished(left @ right)

@@ -1,0 +1,66 @@
+"""Hyperbolic space as a hyperboloid."""
+
+import torch
+from torch import Tensor
+
+from riemgame_geometry.bridge.tagged import Curvature, SelfContained
+from riemgame_geometry.checks import require_dimensions, require_finite, require_real
+from riemgame_geometry.linalg import squared_norm, wide
+
+
+class Lorentz(SelfContained):
+    """⟨x, x⟩ = −k and x₀ > 0, for ⟨u, v⟩ = −u₀v₀ + u₁v₁ + ...
+
+    That form cancels far from the origin, so it is taken in double precision.
+    """
+
+    def __init__(self, k: Curvature) -> None:
+        self.k = k
+        self.label = f"k={k}"
+
+    def check(self, weight: Tensor) -> None:
+        require_dimensions(weight, 1, self)
+        require_real(weight, self)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return (x[..., :1] / self._lifted(wide(x))[..., :1] - 1).abs().max()
+
+    def project(self, x: Tensor) -> Tensor:
+        """The point with the same x₁, x₂, ..., as in geoopt."""
+        require_finite(x)
+        return self._lifted(x)
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        a = wide(x)
+        return (v + a * _form(a, v) / self.k.like(a)).to(x.dtype)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """Parallel transport."""
+        a, b = wide(x), wide(y)
+        return (v + (a + b) * _form(b, v) / (self.k.like(a) - _form(a, b))).to(x.dtype)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return _form(wide(u), v).sum().to(x.dtype)
+
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return self.tangent(x, _flipped(euclidean))
+
+    def exp(self, x: Tensor, u: Tensor) -> Tensor:
+        """cosh(t)·x + sinh(t)·u/t, with t = ‖u‖/√k."""
+        step = wide(u)
+        t = (_form(step, step) / self.k.like(step)).clamp(min=1e-300).sqrt()
+        return self._lifted(t.cosh() * x + t.sinh() / t * step).to(x.dtype)
+
+    retract = exp
+
+    def _lifted(self, y: Tensor) -> Tensor:
+        space = y[..., 1:]
+        return torch.cat([(self.k.like(y) + squared_norm(space)).sqrt(), space], -1)
+
+
+def _flipped(v: Tensor) -> Tensor:
+    return torch.cat([-v[..., :1], v[..., 1:]], -1)
+
+
+def _form(u: Tensor, v: Tensor) -> Tensor:
+    return (_flipped(u) * v).sum(-1, keepdim=True)

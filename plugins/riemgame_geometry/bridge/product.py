@@ -1,0 +1,69 @@
+"""Several manifolds side by side in one last dimension."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from riemgame import Manifold, Retraction, lookup
+from riemgame_geometry.bridge.tagged import SelfContained
+
+
+class Product(SelfContained):
+    """Each factor moves by its own metric and retraction."""
+
+    def __init__(self, factors: Sequence[Manifold], shapes: Sequence[Sequence[int]]) -> None:
+        self.factors = [_default_retraction(factor) for factor in factors]
+        self.shapes = [tuple(shape) for shape in shapes]
+        self.sizes = [math.prod(shape) for shape in shapes]
+        self.fixed_norm = all(factor.fixed_norm for factor in factors)
+        self.label = ", ".join(map(str, zip(factors, self.shapes, strict=True)))
+
+    def check(self, weight: Tensor) -> None:
+        if weight.shape[-1:] != (sum(self.sizes),):
+            raise ValueError(
+                f"Its shape is {tuple(weight.shape)}, and a point of {self} has {sum(self.sizes)} entries. "
+                "Make that the last dimension."
+            )
+        self._each(lambda f: f.manifold.check, weight)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return torch.stack([d.double() for d in self._each(lambda f: f.manifold.deviation, x)]).max()
+
+    def project(self, x: Tensor) -> Tensor:
+        return self._joined(lambda f: f.manifold.project, x)
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return self._joined(lambda f: f.manifold.tangent, x, v)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return self._joined(lambda f: f.manifold.transport, x, y, v)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return torch.stack(self._each(lambda f: f.metric.inner, x, u, v)).sum()
+
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return self._joined(lambda f: f.metric.gradient, x, euclidean)
+
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._joined(lambda f: f, x, u)
+
+    def _each(self, method: Callable[[Retraction], Callable], *tensors: Tensor) -> list[Tensor]:
+        """Call one method of every factor, on that factor's part of the tensors."""
+        batch = tensors[0].shape[:-1]
+        splits = [tensor.split(self.sizes, -1) for tensor in tensors]
+        return [
+            method(factor)(*(part.reshape(batch + shape) for part in parts))
+            for factor, shape, *parts in zip(self.factors, self.shapes, *splits, strict=True)
+        ]
+
+    def _joined(self, method: Callable[[Retraction], Callable], *tensors: Tensor) -> Tensor:
+        batch = tensors[0].shape[:-1]
+        return torch.cat([part.reshape(*batch, -1) for part in self._each(method, *tensors)], -1)
+
+
+def _default_retraction(manifold: Manifold) -> Retraction:
+    """It carries the manifold and its default metric too."""
+    metric = lookup("metric", manifold.metric, manifold.name)(manifold)
+    return lookup("retraction", manifold.retraction, manifold.name)(manifold, metric)

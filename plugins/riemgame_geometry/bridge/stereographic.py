@@ -1,0 +1,82 @@
+"""Constant curvature k in stereographic coordinates: the Poincaré ball for k < 0, a sphere for k > 0."""
+
+import torch
+from torch import Tensor
+
+from riemgame_geometry.bridge.tagged import Curvature, SelfContained
+from riemgame_geometry.checks import require_dimensions, require_finite, require_real, verdict
+from riemgame_geometry.linalg import length_and_direction, squared_norm, wide
+
+MARGIN = {torch.float32: 4e-3, torch.float64: 1e-5}
+"""The share of a ball's radius that geoopt keeps clear. Its distances rely on it."""
+
+
+class Stereographic(SelfContained):
+    """⟨u, v⟩ = λ²·u·v, with λ = 2/(1 + k‖x‖²)."""
+
+    def __init__(self, k: Curvature) -> None:
+        self.k = k
+        self.label = f"k={k}"
+
+    def check(self, weight: Tensor) -> None:
+        require_dimensions(weight, 1, self)
+        require_real(weight, self)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return verdict(x, self._shrink(wide(x)) > 0)
+
+    def project(self, x: Tensor) -> Tensor:
+        """A ball is open: a point outside is put inside by the margin that suits every dtype."""
+        require_finite(x)
+        return x.where(self._shrink(x) > 0, self._clipped(x, MARGIN[torch.float32]).to(x.dtype))
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return v
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """Parallel transport: two reflections, which make a rotation in the plane of x and y, and λₓ/λᵧ."""
+        a, b, w = wide(x), wide(y), wide(v)
+        k = self.k.like(a)
+        # For the Clifford product, the rotation is w ↦ qwq⁻¹ with q = 1 + k·ba = s + k·b∧a.
+        s = 1 + k * _dot(a, b)
+        turn = k * (b * _dot(a, w) - a * _dot(b, w))
+        twice = k * (b * _dot(a, turn) - a * _dot(b, turn))
+        size = s**2 + k**2 * (squared_norm(a) * squared_norm(b) - _dot(a, b) ** 2)
+        rotated = w + 2 * (s * turn + twice) / size.clamp(min=1e-300)
+        return (rotated * self._shrink(b) / self._shrink(a)).to(x.dtype)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return (u * v / self._shrink(x) ** 2).sum()
+
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return euclidean * self._shrink(x) ** 2
+
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._clipped(wide(x) + u, MARGIN[x.dtype]).to(x.dtype)
+
+    def exp(self, x: Tensor, u: Tensor) -> Tensor:
+        """The Möbius sum of x and tanₖ(λ‖u‖/2)·u/‖u‖."""
+        a = wide(x)
+        k = self.k.like(a)
+        length, direction = length_and_direction(u)
+        root = k.abs().sqrt().clamp(min=1e-100)
+        angle = (root * length / (2 * self._shrink(a))).clamp(max=1e15 * root)
+        b = torch.where(k > 0, angle.tan(), angle.tanh()) / root * direction
+        cross = 1 - 2 * k * _dot(a, b)
+        total = (cross - k * squared_norm(b)) * a + 2 * self._shrink(a) * b
+        y = total / (cross + k**2 * squared_norm(a) * squared_norm(b))
+        return self._clipped(y, MARGIN[x.dtype]).to(x.dtype)
+
+    def _shrink(self, x: Tensor) -> Tensor:
+        """1/λ."""
+        return (1 + self.k.like(x) * squared_norm(x)) / 2
+
+    def _clipped(self, y: Tensor, margin: float) -> Tensor:
+        length, direction = length_and_direction(y)
+        k = self.k.like(length)
+        radius = torch.where(k < 0, (1 - margin) * k.abs().rsqrt(), 1e15)
+        return y.where(length <= radius, radius * direction)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)

@@ -1,0 +1,61 @@
+"""`geoopt.Sphere` with an `intersection` or a `complement`."""
+
+import torch
+from torch import Tensor
+
+from riemgame_geometry.bridge.tagged import Constant, SelfContained
+from riemgame_geometry.checks import require_finite, require_real
+from riemgame_geometry.linalg import dot, length_and_direction, squared_norm, sym, wide
+from riemgame_geometry.sphere import normalize
+
+
+class Subsphere(SelfContained):
+    """The unit vectors with Px = x, for an orthogonal projector P."""
+
+    fixed_norm = True
+
+    def __init__(self, projector: Tensor) -> None:
+        p = wide(projector.detach())
+        for _ in range(3):  # a projector made in float32 is none in float64, until P ← 3P² − 2P³ mends it
+            p = sym(p @ p @ (3 * torch.eye(p.shape[-1], device=p.device) - 2 * p))
+        self.size = p.shape[-1]
+        self.projector = Constant(p)
+        self.label = f"projector={self.projector}"
+
+    def check(self, weight: Tensor) -> None:
+        require_real(weight, self)
+        if weight.shape[-1:] != (self.size,):
+            raise ValueError(
+                f"Its shape is {tuple(weight.shape)}, and the subspace of {self} has vectors of length "
+                f"{self.size}. Make that the last dimension."
+            )
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return ((squared_norm(wide(x)).sqrt() - 1).abs() + (self._within(x) - x).abs()).max()
+
+    def project(self, x: Tensor) -> Tensor:
+        require_finite(x)
+        y = self._within(length_and_direction(x)[1])
+        if (squared_norm(y) < 1e-24).any():
+            raise ValueError("It has no part in the sphere's subspace. Initialise it at random.")
+        return normalize(self._within(y)).to(x.dtype)
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return self._within(v - x * (x * v).sum(-1, keepdim=True)).to(x.dtype)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return dot(u, v)
+
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return self.tangent(x, euclidean)
+
+    def retract(self, x: Tensor, u: Tensor) -> Tensor:
+        return normalize(self._within(normalize(wide(x) + u))).to(x.dtype)
+
+    def exp(self, x: Tensor, u: Tensor) -> Tensor:
+        angle, direction = length_and_direction(u)
+        return normalize(self._within(angle.cos() * x + angle.sin() * direction)).to(x.dtype)
+
+    def _within(self, v: Tensor) -> Tensor:
+        v = wide(v)
+        return v @ self.projector.like(v)

@@ -1,0 +1,135 @@
+"""What the translations of geoopt's manifolds share."""
+
+import hashlib
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from riemgame import Manifold, Metric, Retraction, tracing
+
+
+class Tagged(Manifold):
+    """A manifold in geoopt's layout: a point is the last dimensions of a weight, and the rest are a batch."""
+
+    label = ""
+    """What tells it from others of its class, and in the end its whole `repr`."""
+
+    def __repr__(self) -> str:
+        return self.label
+
+    def pack(self, weights: Tensor, shape: torch.Size) -> Tensor:
+        return weights
+
+    def unpack(self, points: Tensor, shape: torch.Size) -> Tensor:
+        return points
+
+
+class SelfContained(Tagged):
+    """A manifold that has no name of ours, and so brings its one metric and its retraction with it."""
+
+    name = "geoopt"
+    metric = "riemgame_geometry:default"
+    retraction = "riemgame_geometry:default"
+
+    @abstractmethod
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def retract(self, x: Tensor, u: Tensor) -> Tensor: ...
+
+
+class OwnMetric(Metric):
+    """The metric of a self-contained manifold."""
+
+    manifold: SelfContained
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return self.manifold.inner(x, u, v)
+
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return self.manifold.gradient(x, euclidean)
+
+
+class OwnRetraction(Retraction):
+    """The retraction of a self-contained manifold."""
+
+    manifold: SelfContained
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        return self.manifold.retract(x, u)
+
+
+class OwnExp(Retraction):
+    """The exponential map of a self-contained manifold that has an `exp` method."""
+
+    manifold: Any
+
+    def __init__(self, manifold: Manifold, metric: Metric) -> None:
+        if not hasattr(manifold, "exp"):
+            raise ValueError(f'{manifold} has no retraction "exp". Leave "retraction" out of its group.')
+        super().__init__(manifold, metric)
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        return self.manifold.exp(x, u)
+
+
+class Constant:
+    """A tensor that is part of a manifold, in a form that a trace can hold."""
+
+    def __init__(self, value: Tensor) -> None:
+        self._array = value.detach().to("cpu", torch.float64, copy=True).numpy()
+        self._copies: dict[tuple[torch.dtype, torch.device], Tensor] = {}
+
+    def __repr__(self) -> str:
+        return describe(torch.from_numpy(self._array))
+
+    def like(self, x: Tensor) -> Tensor:
+        """The value, in the dtype and on the device of `x`."""
+        if tracing():
+            return torch.tensor(self._array.tolist(), dtype=x.dtype, device=x.device)
+        if (x.dtype, x.device) not in self._copies:
+            with torch.inference_mode(False):
+                self._copies[x.dtype, x.device] = torch.tensor(self._array, dtype=x.dtype, device=x.device)
+        return self._copies[x.dtype, x.device]
+
+
+class Curvature(Constant):
+    """The `k` of a geoopt manifold. A learnable one is read afresh at each use."""
+
+    def __init__(self, tag: Any) -> None:
+        super().__init__(tag.k)
+        self._learner = tag if is_learnable(tag) else None
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self._learner is None else "learnable"
+
+    def like(self, x: Tensor) -> Tensor:
+        if self._learner is None:
+            return super().like(x)
+        refuse_tracing(self._learner)
+        return self._learner.k.detach().to(x)
+
+
+def is_learnable(tag: torch.nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in tag.parameters())
+
+
+def refuse_tracing(tag: torch.nn.Module) -> None:
+    if tracing():
+        raise ValueError(
+            f"{type(tag).__name__} has learnable parameters, which a compiled step would hold at their "
+            "present values. Use opt.step, or build the manifold with learnable=False."
+        )
+
+
+def describe(value: Tensor) -> str:
+    """A number to six digits, or a digest of many: the same in any process and precision."""
+    if value.numel() == 1:
+        return f"{value.item():.6g}"
+    rounded = (value.detach().cpu().double() * 1e4).round().long().flatten().tolist()
+    return f"<{'×'.join(map(str, value.shape))} {hashlib.sha256(str(rounded).encode()).hexdigest()[:12]}>"

@@ -1,0 +1,77 @@
+"""Probability vectors. With the Fisher metric and this retraction, SGD is exponentiated gradient."""
+
+import torch
+from torch import Tensor
+
+from riemgame import Manifold, Metric, Retraction
+from riemgame_geometry.checks import require_dimensions, require_finite, require_real
+from riemgame_geometry.linalg import wide
+
+FLOOR = 1e-12
+"""What a projection leaves in place of 0, from which no multiplicative step could return."""
+
+
+class Simplex(Manifold):
+    """x ≥ 0 and Σx = 1 along the last dimension. An entry that is exactly 0 stays 0."""
+
+    name = "simplex"
+    metric = "riemgame_geometry:fisher"
+    retraction = "riemgame_geometry:multiplicative"
+    fixed_norm = True
+
+    def check(self, weight: Tensor) -> None:
+        require_dimensions(weight, 1, self)
+        require_real(weight, self)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return ((wide(x).sum(-1) - 1).abs() + (x < 0).any(-1)).max()
+
+    def project(self, x: Tensor) -> Tensor:
+        """x/Σx, the nearest point in relative entropy. Where that has no meaning, the Euclidean one."""
+        require_finite(x)
+        largest = x.amax(-1, keepdim=True)
+        ordered = (x - largest).sort(-1, descending=True).values
+        counts = torch.arange(1, x.shape[-1] + 1, device=x.device)
+        level = ((ordered.cumsum(-1) - 1) / counts).amax(-1, keepdim=True)
+        weights = (x >= 0).all(-1, keepdim=True) & (largest > 0)
+        y = torch.where(weights, x / largest, (x - largest - level).clamp(min=FLOOR))
+        return y / y.sum(-1, keepdim=True)
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        v = v * (x != 0)
+        return torch.addcmul(v, x, v.sum(-1, keepdim=True), value=-1)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """Keeps v/x up to a constant, so that momentum acts on the logarithms."""
+        return self.tangent(y, y * relative(v, x)).to(x.dtype)
+
+
+class FisherMetric(Metric):
+    """⟨u, v⟩ = Σ uv/x, whose gradient is x(g − Σxg)."""
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return relative(u * v, x).sum().to(x.dtype)
+
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return x * (euclidean - (x * euclidean).sum(-1, keepdim=True))
+
+
+class Multiplicative(Retraction):
+    """R(x, u) ∝ x·exp(u/x). A positive entry never underflows to 0."""
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        y = tilted_log(x, u)
+        y = (y - y.amax(-1, keepdim=True)).exp()
+        info = torch.finfo(x.dtype)
+        return (y / y.sum(-1, keepdim=True)).clamp(min=info.tiny / info.eps).to(x.dtype) * (x != 0)
+
+
+def relative(v: Tensor, x: Tensor) -> Tensor:
+    """v/x in double precision, and 0 where x is 0."""
+    support = x != 0
+    return wide(v) * support / x.where(support, 1)
+
+
+def tilted_log(x: Tensor, u: Tensor) -> Tensor:
+    """log x + u/x in double precision: below infinity for a finite u, and NaN for any other."""
+    return (wide(x).log() + relative(u, x).clamp(-1e300, 1e300)).where(u.abs() < torch.inf, torch.nan)

@@ -1,0 +1,104 @@
+"""Symmetric (Hermitian) positive definite matrices, with the affine-invariant metric."""
+
+import torch
+from torch import Tensor
+
+from riemgame import Manifold, Metric, Retraction
+from riemgame_geometry.checks import require_finite, require_square, verdict
+from riemgame_geometry.linalg import dot, expm, full_precision, sym, wide
+
+FLOOR = 1e-5
+"""The least eigenvalue that a projection leaves, over the largest: enough to survive float32 rounding."""
+
+
+class Spd(Manifold):
+    """X = Xᴴ ≻ 0 in the last two dimensions."""
+
+    name = "spd"
+    metric = "riemgame_geometry:affine-invariant"
+    retraction = "riemgame_geometry:quadratic"
+
+    def check(self, weight: Tensor) -> None:
+        require_square(weight, self)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return torch.maximum(relative_gap(x, x.mH), verdict(x, definite(sym(x))))
+
+    def project(self, x: Tensor) -> Tensor:
+        """The symmetric part. An open cone has no nearest point, so negative eigenvalues are reflected."""
+        require_finite(x)
+        x = sym(x)
+        values, vectors = torch.linalg.eigh(x)
+        largest = values.abs().amax(-1, keepdim=True)
+        if not largest.all():
+            raise ValueError(
+                "Its symmetric part is all zeros, so no positive definite matrix is nearest to it. "
+                "Initialise it first, as with torch.nn.init.eye_."
+            )
+        reflected = sym((vectors * values.abs().maximum(FLOOR * largest).unsqueeze(-2)) @ vectors.mH)
+        return x.where(definite(x), reflected)
+
+    def tangent(self, x: Tensor, v: Tensor) -> Tensor:
+        return sym(v)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        """The isometry that keeps L⁻¹VL⁻ᴴ, for the Cholesky factor L of the point."""
+        target = _root(y)
+        return sym(target @ _whitened(_root(x), v) @ target.mH).to(x.dtype)
+
+
+class AffineInvariantMetric(Metric):
+    """⟨U, V⟩ = Re tr X⁻¹UᴴX⁻¹V, whose gradient is X sym(G) X."""
+
+    @full_precision
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        inverse = torch.linalg.inv_ex(sym(x)).inverse
+        return dot(u, inverse @ v @ inverse)
+
+    @full_precision
+    def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
+        return sym(x @ euclidean @ x)
+
+
+class Quadratic(Retraction):
+    """R(X, U) = X + U + UX⁻¹U/2: the geodesic to second order, and never less than X/2."""
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(_root(x), wide(u), upper=False)
+        return _rounded(wide(x) + u + half.mH @ half / 2, x.dtype)
+
+
+class SpdExp(Retraction):
+    """The geodesic: R(X, U) = L exp(L⁻¹UL⁻ᴴ) Lᴴ, where X = LLᴴ."""
+
+    def __call__(self, x: Tensor, u: Tensor) -> Tensor:
+        root = _root(x)
+        root = root @ expm(_whitened(root, u) / 2, bound=512)  # beyond that, the result is out of range
+        return _rounded(root @ root.mH, x.dtype)
+
+
+def definite(a: Tensor) -> Tensor:
+    """Whether each Hermitian matrix is positive definite, in a shape that broadcasts with it."""
+    return (torch.linalg.cholesky_ex(wide(a)).info == 0)[..., None, None]
+
+
+def relative_gap(a: Tensor, b: Tensor) -> Tensor:
+    """The largest entry of A − B over that of A, for the worst matrix."""
+    size = a.abs().amax((-2, -1), keepdim=True)
+    return ((a - b).abs() / size.where(size != 0, 1)).max()
+
+
+def _root(x: Tensor) -> Tensor:
+    root, info = torch.linalg.cholesky_ex(wide(x))
+    return root.where((info == 0)[..., None, None], torch.nan)
+
+
+def _whitened(root: Tensor, v: Tensor) -> Tensor:
+    half = torch.linalg.solve_triangular(root, wide(v), upper=False)
+    return torch.linalg.solve_triangular(root, half.mH, upper=False)
+
+
+def _rounded(y: Tensor, dtype: torch.dtype) -> Tensor:
+    """Y in the weight's dtype; NaN, so that the step is skipped, if it is too ill-conditioned for that."""
+    y = sym(y).to(dtype)
+    return y.where(definite(y), torch.nan)
