@@ -8,7 +8,7 @@ from riemgame.base import Scalar
 from riemgame.evaluation import Evaluation
 from riemgame.guard import copies
 from riemgame.losses import PLAYERS
-from riemgame.players import Parts
+from riemgame.players import Parts, Slot
 from riemgame.step import Step
 from riemgame.tangent import Position, Tangent, scaled
 
@@ -21,7 +21,8 @@ class Game:
 
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._origins: dict[str, tuple[Position, Parts]] = {}  # where trial moves started
+        self._starts: dict[str, Position] = {}  # where each player that has moved began the step
+        self._trials: list[tuple[Position, Parts]] = []  # where the last trial started, and its weights
         self._remembered: list[tuple[str, Tangent]] = []
 
     @property
@@ -29,38 +30,35 @@ class Game:
         """τ, the ratio of the max player's rate to the min player's."""
         return self._step.settings.tau
 
+    @property
+    def zero_sum(self) -> bool:
+        """Whether the game gives one value, and not two losses. Known once a gradient has been taken."""
+        if not (values := self._step.record.values):
+            raise ValueError("game.zero_sum is not known yet. Take a gradient of an evaluation first.")
+        return "f" in values
+
     def evaluate(self, players: tuple[str, ...] = PLAYERS, order: int = 1) -> Evaluation:
         """Evaluate the game here, on a new sample. `order=2` allows second derivatives, for both players."""
         if order not in (1, 2) or isinstance(players, str) or not players:
-            raise ValueError(
-                f"evaluate({players!r}, order={order!r}) needs a tuple of players and order 1 or 2."
-            )
+            raise ValueError(f"evaluate({players!r}, order={order!r}) needs a tuple of players and order 1 or 2.")
         return Evaluation(self._step, tuple(players), order)
 
     def move(self, *, min: Tangent | None = None, max: Tangent | None = None, trial: bool = False) -> None:
         """Step each given player *against* its direction, through clipping, base, rate and retraction.
 
-        A trial leaves the base's state alone, and the next move starts from where the trial did.
+        After a trial the weights go back, before the next move or at the end of the step. The base counts a
+        trial like any other move.
         """
-        self._return()
-        for direction in self._here(min, max):
+        for direction in self._depart(min, max):
             if trial:
-                start = copies([slot.param for slot in direction.parts])
-                self._origins[direction.at.player.name] = (
-                    direction.at,
-                    dict(zip(direction.parts, start, strict=True)),
-                )
-            moves.descend(self._step, direction, trial=trial)
+                weights = copies([slot.param for slot in direction.parts])
+                self._trials.append((direction.at, dict(zip(direction.parts, weights, strict=True))))
+            moves.descend(self._step, direction)
 
     def shift(self, *, min: Tangent | None = None, max: Tangent | None = None) -> None:
         """Move each given player *along* its vector, through the retraction alone."""
-        self._return()
-        for displacement in self._here(min, max):
+        for displacement in self._depart(min, max):
             moves.shift(self._step, displacement)
-
-    def transport(self, v: Tangent) -> Tangent:
-        """`v`, carried from its own point to where its player stands now."""
-        return v.moved(self._step.position(v.at.player.name))
 
     def rate(self, v: Tangent) -> Tangent:
         """`v` times the step size of each of its groups: γ for min, and τγ for max."""
@@ -91,37 +89,61 @@ class Game:
         self._remembered.append((name, v))
 
     def recall(self, name: str, default: Tangent) -> Tangent:
-        """What the last step remembered for the player of `default`, which stands in where there is nothing."""
-        step, default = self._step, self.transport(default)
-        parts = {
-            slot: torch.where(
-                step.buffer(slot, f"rule.{name}.set", torch.bool), step.buffer(slot, f"rule.{name}"), part
-            )
-            for slot, part in default.parts.items()
-        }
+        """What earlier steps remembered for the tensors of `default`, which stands in where there is nothing.
+
+        It is a vector at the point where the player began this step.
+        """
+        player = default.at.player.name
+        default = default.moved(self._starts.get(player) or self._step.position(player))
+        parts = {}
+        for slot, part in default.parts.items():
+            value, written = self._memory(slot, name)
+            parts[slot] = torch.where(written, value, part)
         return Tangent(default.at, parts)
 
-    def _here(self, *vectors: Tangent | None) -> list[Tangent]:
-        pairs = zip(PLAYERS, vectors, strict=True)
-        return [v.moved(self._step.position(name)) for name, v in pairs if v is not None]
+    def _memory(self, slot: Slot, name: str) -> tuple[Tensor, Tensor]:
+        """A flag, and not a missing key, marks the first step, so that one trace serves every step."""
+        return self._step.buffer(slot, f"rule.{name}"), self._step.buffer(slot, f"rule.{name}.set", torch.bool)
 
-    def _return(self) -> None:
-        for name, (position, weights) in self._origins.items():
+    def _depart(self, *vectors: Tangent | None) -> list[Tangent]:
+        """End any trial, and give the vectors at the points that the next move starts from."""
+        self._end_trial()
+        carried = []
+        for name, v in zip(PLAYERS, vectors, strict=True):
+            if v is not None:
+                here = self._step.position(name)
+                self._starts.setdefault(name, here)
+                carried.append(v.moved(here))
+        return carried
+
+    def _end_trial(self) -> None:
+        step = self._step
+        while self._trials:
+            origin, weights = self._trials.pop()
+            player = origin.player
+            for block in player.curved:
+                for key in block.base.transported:
+                    states = {slot: step.optimizer.state.get(slot.param, {}) for slot in block.slots}
+                    own = {slot: state[key] for slot, state in states.items() if slot in weights and key in state}
+                    for slot, part in Tangent(step.position(player.name), own).moved(origin).parts.items():
+                        own[slot].copy_(part)
             for slot, weight in weights.items():
                 slot.param.copy_(weight)
-            self._step.positions[name] = position
-            self._step.moves += 1
-        self._origins.clear()
+            step.positions[player.name] = origin
+            step.moves += 1
+
+    def _finish(self) -> None:
+        self._end_trial()
+        for name, v in self._remembered:
+            for slot, part in v.moved(self._step.position(v.at.player.name)).parts.items():
+                value, written = self._memory(slot, name)
+                self._step.journal.save([value, written])
+                value.copy_(part)
+                written.fill_(True)
 
 
 def play(step: Step) -> None:
     """Run the optimizer's rule once."""
     game = Game(step)
     step.settings.rule.step(game)
-    game._return()
-    for name, v in game._remembered:
-        for slot, part in game.transport(v).parts.items():
-            value, flag = step.buffer(slot, f"rule.{name}"), step.buffer(slot, f"rule.{name}.set", torch.bool)
-            step.journal.save([value, flag])
-            value.copy_(part)
-            flag.fill_(True)
+    game._finish()

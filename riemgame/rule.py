@@ -66,7 +66,9 @@ def build_rule(spec: str | Rule, options: dict[str, Any]) -> Rule:
             values[field.name] = getattr(spec, field.name)
         elif field.default is not dataclasses.MISSING:
             values[field.name] = field.default
-        elif field.default_factory is dataclasses.MISSING:
+        elif field.default_factory is not dataclasses.MISSING:
+            values[field.name] = field.default_factory()
+        else:
             raise TypeError(f"rule={spec!r} needs the option {field.name}=. It has no default.")
     for name in fields_of(factory, Rule):
         values[name] = build_rule(values[name], options)

@@ -3,7 +3,12 @@
 from riemgame import Register, hookimpl
 from riemgame_rules.adam import Adam, AdamW
 from riemgame_rules.alternating import Alternating
+from riemgame_rules.competitive import Competitive
+from riemgame_rules.extragradient import Extragradient
 from riemgame_rules.gda import GDA
+from riemgame_rules.hamiltonian import Hamiltonian
+from riemgame_rules.lookahead import Lookahead
+from riemgame_rules.optimistic import Optimistic
 from riemgame_rules.rmsprop import RMSprop
 from riemgame_rules.sga import SGA
 from riemgame_rules.sgd import SGD
@@ -14,6 +19,11 @@ def riemgame_register_rules(register: Register) -> None:
     register("gda", GDA)
     register("sga", SGA)
     register("alternating", Alternating)
+    register("extragradient", Extragradient)
+    register("optimistic", Optimistic)
+    register("hamiltonian", Hamiltonian)
+    register("competitive", Competitive)
+    register("lookahead", Lookahead)
 
 
 @hookimpl

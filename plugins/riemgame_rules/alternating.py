@@ -1,9 +1,9 @@
 """Alternating updates, as most GAN loops make them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from riemgame import Game, Rule
+from riemgame_rules.checks import check_choice, check_count
 
 
 @dataclass
@@ -14,16 +14,17 @@ class Alternating(Rule):
     first: str = "max"
 
     def __post_init__(self) -> None:
-        if type(self.n_critic) is not int or self.n_critic < 1:
-            raise ValueError(f"n_critic={self.n_critic!r} is not valid. Give a whole number of at least 1.")
-        if self.first not in ("min", "max"):
-            raise ValueError(f"first={self.first!r} is not a player. Use 'min' or 'max'.")
+        check_count("n_critic", self.n_critic)
+        check_choice("first", self.first, "min", "max")
 
     def step(self, game: Game) -> None:
         critic = ["max"] * self.n_critic
         for player in [*critic, "min"] if self.first == "max" else ["min", *critic]:
-            direction: dict[str, Any] = {player: game.evaluate((player,)).grad(player)}
-            game.move(**direction)
+            g = game.evaluate((player,)).grad(player)
+            if player == "min":
+                game.move(min=g)
+            else:
+                game.move(max=g)
 
     @property
     def separable(self) -> bool:

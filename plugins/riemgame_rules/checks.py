@@ -1,0 +1,25 @@
+"""Checks of options that several rules share."""
+
+from typing import Any
+
+from riemgame import Options, lookup
+
+
+def check_count(name: str, value: Any) -> None:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{name}={value!r} is not valid. Give a whole number of at least 1.")
+
+
+def check_choice(name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise ValueError(f"{name}={value!r} is not valid. Use {' or '.join(map(repr, choices))}.")
+
+
+def refuse_boundary(rule: str, group: Options) -> None:
+    """For rules that rest only where the gradient is zero, which at an active bound it is not."""
+    tag = group.get("manifold")
+    if getattr(lookup("manifold", tag)() if isinstance(tag, str) else tag, "boundary", False):
+        raise ValueError(
+            f"rule={rule!r} cannot be used with manifold={tag!r}. The gradient does not vanish on a bound, "
+            "so its second-order term would lead away from the solution. Use 'extragradient' or 'optimistic'."
+        )
