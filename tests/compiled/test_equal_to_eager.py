@@ -1,0 +1,62 @@
+import pytest
+import torch
+
+from games import RULES, Gan, assert_same, example2, snapshot, weights
+from riemgame.compiled import program
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_steps_on_batches(rule, device):
+    eager, fused = Gan(device=device), Gan(device=device)
+    reference, opt = eager.optimizer(**RULES[rule]), fused.optimizer(**RULES[rule])
+    before, step = weights(opt), opt.compile(fused)
+    assert_same(weights(opt), before)
+    ours, theirs = fused.batches(), eager.batches()
+    values = [(step(batches=ours), reference.step(eager, batches=theirs)) for _ in range(4)]
+    assert_same(*zip(*values, strict=True), 1e-12)
+    assert_same(weights(opt), weights(reference), 1e-12)
+    assert_same(opt.last.grad_norm, reference.last.grad_norm, 1e-12)
+
+
+def test_run_follows_the_eager_random_stream_on_a_cpu():
+    def trained(compiled):
+        gan = Gan()
+        opt, real = gan.optimizer(base="adam"), next(gan.batches())[0]
+
+        def game():
+            return gan(real, torch.randn(8, 2, dtype=real.dtype))
+
+        torch.manual_seed(1)
+        last = opt.compile(game).run(9) if compiled else [opt.step(game) for _ in range(9)][-1]
+        return last, snapshot(opt), torch.rand(1)
+
+    assert_same(trained(True), trained(False), 1e-10)
+
+
+def test_run_takes_exactly_n_steps_when_it_unrolls():
+    n = program.LEAST_RUN + 11
+    (opt, game, *_), (reference, same_game, *_) = example2(tau=50), example2(tau=50)
+    step = opt.compile(game)
+    assert step.run(0) is None
+    step.run(n)
+    last = step.run(37)
+    values = [reference.step(same_game) for _ in range(n + 37)]
+    assert_same([last, *weights(opt)], [values[-1], *weights(reference)], 1e-12)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("rule", RULES)
+def test_a_gpu_step_replays_one_graph_and_never_waits(rule):
+    gan = Gan(dtype=torch.float32, device="cuda")
+    opt, real = gan.optimizer(**RULES[rule]), next(gan.batches())[0]
+    step = opt.compile(lambda: gan(real, torch.randn(8, 2, device="cuda")))
+    step.run(4)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        values = [step(), step(), step.run(10)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len({value.item() for value in values}) == 3
+    with torch.profiler.profile() as profile:
+        step()
+    assert sum(event.name.startswith("cudaGraphLaunch") for event in profile.events()) == 1
