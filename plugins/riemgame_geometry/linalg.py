@@ -12,7 +12,7 @@ from riemgame import tracing
 
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
-LONG = 4096
+LONG = 2048
 """The number of terms beyond which a BLAS product, adding them one by one, loses digits."""
 
 
@@ -49,9 +49,9 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] == 1:
         return (a.conj() * b).sum(-2, keepdim=True)
     rows = a.shape[-2]
-    if rows <= LONG or rows <= 16 * a.shape[-1]:
+    if rows <= LONG or rows <= 2 * a.shape[-1]:
         return a.mH @ b
-    piece = max(LONG // 4, 4 * a.shape[-1])
+    piece = max(LONG // 4, a.shape[-1])  # so that the partial sums take no more memory than A
     whole = rows - rows % piece
     heads = [t[..., :whole, :].unflatten(-2, (-1, piece)) for t in (a, b)]
     return (heads[0].mH @ heads[1]).sum(-3) + a[..., whole:, :].mH @ b[..., whole:, :]

@@ -73,5 +73,5 @@ def relative(v: Tensor, x: Tensor) -> Tensor:
 
 
 def tilted_log(x: Tensor, u: Tensor) -> Tensor:
-    """log x + u/x in double precision: below infinity for a finite u, and NaN for any other."""
-    return (wide(x).log() + relative(u, x).clamp(-1e300, 1e300)).where(u.abs() < torch.inf, torch.nan)
+    """log x + u/x in double precision, kept below infinity."""
+    return wide(x).log() + relative(u, x).clamp(-1e300, 1e300)

@@ -23,7 +23,7 @@ class Qr(Retraction):
 
     def __call__(self, x: Tensor, u: Tensor) -> Tensor:
         q, r = torch.linalg.qr(unit_scaled(wide(x) + u))
-        diagonal = r.diagonal(0, -2, -1).unsqueeze(-2)
+        diagonal = (r * eye(r)).sum(-2, keepdim=True)  # Inductor warns when it compiles `diagonal`
         return polished(q * (diagonal / diagonal.abs()).where(diagonal != 0, 1)).to(x.dtype)
 
 

@@ -120,7 +120,7 @@ POLAR = geometry("stiefel").retract
         (lambda x, u: POLAR(x, 1.01 * u), "slope 1.0"),
         (lambda x, u: -POLAR(x, u), r"R\(x, 0\) is not x"),
         (lambda x, u: x + u, "off the manifold"),
-        (lambda x, u: svd_projection(x + u), "A step of nan raises"),
+        (lambda x, u: svd_projection(x + u), "A step of .* raises"),
         (lambda x, u: POLAR(x, u.nan_to_num(0)), "gives a finite point"),
         (lambda x, u: POLAR(x, u).double(), "turns torch.float32 into torch.float64"),
     ],

@@ -163,6 +163,12 @@ def test_reduced_precision_settings_reach_no_product(name, device, reduced_preci
     assert torch.get_float32_matmul_precision() == reduced_precision
 
 
+@pytest.mark.parametrize("shape", [(625, 256), (6400, 1), (8, 5, 5)], ids=str)
+def test_off_the_cpu_a_step_reads_no_value(shape):
+    x = torch.empty(shape, device="meta")
+    assert STIEFEL.retract(x, STIEFEL.metric.gradient(x, x)).shape == shape
+
+
 @pytest.mark.cuda
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("shape", [(625, 256), (6400, 1), (8, 5, 5)], ids=str)
