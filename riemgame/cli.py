@@ -64,6 +64,7 @@ def _run(name: str, flags: Sequence[str]) -> None:
         plan: list[Any] = [None, None]
         if first:
             folder = given.pop("out", None) or default_folder(name, resume)
+            folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
             stack.enter_context(claim(folder, resume))
             if (folder / SETTINGS).exists():
                 given = _resumed(folder, factory, given)
@@ -86,14 +87,10 @@ def _run(name: str, flags: Sequence[str]) -> None:
 def _read_flags(name: str, factory: Any, flags: Sequence[str]) -> tuple[dict[str, Any], bool]:
     """The settings that the user gave, "out" among them, and whether to resume."""
     kinds = setting_types(factory) | {"out": Path}
-    parser = argparse.ArgumentParser(
-        f"riemgame run {name}", description=inspect.getdoc(factory), allow_abbrev=False
-    )
+    parser = argparse.ArgumentParser(f"riemgame run {name}", description=inspect.getdoc(factory), allow_abbrev=False)
     parser.add_argument("--out", default=argparse.SUPPRESS, metavar="DIR", help=f"default: runs/{name}")
     parser.add_argument("--config", type=Path, metavar="FILE", help="settings in TOML, which flags override")
-    parser.add_argument(
-        "--resume", action="store_true", help="go on with the run in --out, or the latest one"
-    )
+    parser.add_argument("--resume", action="store_true", help="go on with the run in --out, or the latest one")
     add_flags(parser, factory)
     args, unknown = parser.parse_known_args(flags)
     if unknown:

@@ -40,9 +40,7 @@ def claim(folder: Path, resume: bool) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     if (folder / SETTINGS).exists():
         if not resume:
-            raise FileExistsError(
-                f"{folder} already holds a run. Go on with --resume, or choose another --out."
-            )
+            raise FileExistsError(f"{folder} already holds a run. Go on with --resume, or choose another --out.")
     elif any(not path.name.startswith(".") for path in folder.iterdir()):
         raise FileExistsError(f"{folder} holds files, and no run. Choose a new or empty folder for --out.")
     lock = FileLock(folder / ".lock", timeout=0)
@@ -84,8 +82,6 @@ def write_record(folder: Path, name: str, experiment: Any) -> None:
         "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
         "packages": " ".join(sorted({f"{package.name}=={package.version}" for package in distributions()})),
     }
-    settings = {
-        each.name: getattr(experiment, each.name) for each in dataclasses.fields(experiment) if each.init
-    }
+    settings = {each.name: getattr(experiment, each.name) for each in dataclasses.fields(experiment) if each.init}
     record = {"format": FORMAT, "experiment": name, "settings": settings, "starts": [*starts, start]}
     write_atomically(folder / SETTINGS, json.dumps(record, indent=2, default=str).encode() + b"\n")

@@ -73,9 +73,7 @@ def from_table(table: Mapping[str, Any], kinds: Mapping[str, Any], path: Path) -
             raise ValueError(f"{path} has an unknown key, {key!r}. {suggestion(name, kinds)}")
         if name in settings:
             raise ValueError(f"{path} sets {name!r} twice. Remove one.")
-        settings[name] = (
-            None if value is None else _typed(value, kinds[name], f"{key} in {path}", path.parent)
-        )
+        settings[name] = None if value is None else _typed(value, kinds[name], f"{key} in {path}", path.parent)
     return settings
 
 
@@ -129,8 +127,6 @@ def _typed(value: Any, kind: Any, where: str, folder: Path) -> Any:
         return value
     if kind is Path and isinstance(value, str):
         return (folder / Path(value).expanduser()).resolve()
-    if (kind is float and type(value) is int) or (
-        kind is int and type(value) is float and value.is_integer()
-    ):
+    if (kind is float and type(value) is int) or (kind is int and type(value) is float and value.is_integer()):
         return kind(value)
     raise ValueError(f"{where} must be {_EXPECTED.get(_outer(kind), kind)}, not {value!r}.")

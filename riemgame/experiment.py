@@ -33,7 +33,7 @@ class Experiment(Protocol):
 class Measure(Protocol):
     """Numbers that describe a run as it stands. Its factory gets the experiment, before any training.
 
-    A slow one also has `seconds(game)`, which estimates the cost of a call. It is then taken less often.
+    A slow one also has `seconds(game, calls)`, which estimates their cost. It is then taken less often.
     """
 
     def __call__(self, game: Any, opt: torch.optim.Optimizer) -> Mapping[str, float]:
@@ -51,8 +51,6 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise OSError(
-            f"Could not write {path}: {error.strerror}. What was saved before is intact."
-        ) from error
+        raise OSError(f"Could not write {path}: {error.strerror}. What was saved before is intact.") from error
     finally:
         partial.unlink(missing_ok=True)

@@ -128,11 +128,7 @@ def _parse(path: Path, content: bytes, item: tuple[int, ...]) -> np.ndarray:
     magic, count, *shape = header.unpack_from(content.ljust(header.size))
     if magic != 0x801 + len(item) or tuple(shape) != item:
         holds = "28×28 images" if item else "labels"
-        raise ValueError(
-            f"{path} is not an IDX file of {holds}: it starts with {content[:16]!r}. Fetch it again."
-        )
+        raise ValueError(f"{path} is not an IDX file of {holds}: it starts with {content[:16]!r}. Fetch it again.")
     if len(content) != (size := header.size + count * math.prod(item)):
-        raise ValueError(
-            f"{path} holds {len(content)} bytes, and its header promises {size}. Fetch it again."
-        )
+        raise ValueError(f"{path} holds {len(content)} bytes, and its header promises {size}. Fetch it again.")
     return np.frombuffer(content, np.uint8, offset=header.size).reshape(count, *item)

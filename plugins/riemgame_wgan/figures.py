@@ -66,7 +66,8 @@ def _plot(axes: Any, panel: Panel, colours: dict[str, str]) -> None:
         lines += axes.plot(x, y, style, color=colours[name], linewidth=0.9, marker="." if len(x) < 30 else "")
     if (level := 0 if panel.y == "angle" else panel.level) is not None:
         axes.axhline(level, color="black", linewidth=0.6, linestyle=":")
-    axes.set(xlabel=panel.x, ylabel=panel.y.replace("_", " "), yscale="log" if panel.log else "linear")
+    label = panel.y.replace("_", " ").replace("emd", "EMD").replace("fid ", "FID ")
+    axes.set(xlabel=panel.x, ylabel=label, yscale="log" if panel.log else "linear")
     axes.set_title(_greek(panel.title), loc="left")
     if panel.x == "step":
         axes.xaxis.set_major_formatter(need("matplotlib.ticker").EngFormatter(sep=""))

@@ -13,9 +13,7 @@ from riemgame_wgan.tables import latest, table
 EQUILIBRIUM_VALUE = -0.14095938282
 FIGURE_1 = {
     "(a) τ-GDA": ["gda tau=30", "gda tau=50"],
-    "(b) τ-SGA and its asymptotic form": [
-        f"sga tau={tau}{form}" for tau in (10, 50) for form in ("", " asymptotic")
-    ],
+    "(b) τ-SGA and its asymptotic form": [f"sga tau={tau}{form}" for tau in (10, 50) for form in ("", " asymptotic")],
     "(c) τ-GDA and τ-SGA": ["gda tau=50", "sga tau=50", "sga tau=30", "sga tau=10"],
 }
 FIGURE_4A = ["gda tau=50", "sga tau=10"]

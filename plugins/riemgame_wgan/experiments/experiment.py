@@ -62,9 +62,7 @@ class PaperExperiment(Settings, ABC):
             plan,
             pretrain=replace(plan.pretrain, **_given(steps=self.pretrain_steps)),
             branches=tuple(map(adjusted, branches)),
-            **_given(
-                batch_size=self.batch_size, measure_every=self.measure_every, score_every=self.score_every
-            ),
+            **_given(batch_size=self.batch_size, measure_every=self.measure_every, score_every=self.score_every),
         )
 
     def _chosen(self, grid: tuple[Stage, ...]) -> tuple[Stage, ...]:
@@ -72,13 +70,10 @@ class PaperExperiment(Settings, ABC):
         rule = self.rule or "gda"
         alike = [stage for stage in grid if stage.rule == rule.rpartition(":")[2]]
         model = (
-            alike[-1]
-            if alike
-            else replace([s for s in grid if s.rule == "gda"][-1], options=self.options_for(rule))
+            alike[-1] if alike else replace([s for s in grid if s.rule == "gda"][-1], options=self.options_for(rule))
         )
         return tuple(
-            replace(model, rule=rule, tau=tau, lr=model.lr * model.tau / tau)
-            for tau in self.tau or [model.tau]
+            replace(model, rule=rule, tau=tau, lr=model.lr * model.tau / tau) for tau in self.tau or [model.tau]
         )
 
     def options_for(self, rule: str) -> dict[str, Any]:

@@ -46,9 +46,7 @@ def present(folder: Path, pretrain: Rows, branches: dict[str, Rows], published: 
     for name, step in sorted(ours | published.keys(), key=lambda key: (order.index(key[0]), key[1])):
         rows = [row for row in stages.get(name, []) if row["step"] <= step]
         rows = rows if rows and rows[-1]["step"] == step else []
-        means = [
-            number(statistics.fmean(tail(rows, column, 0.1))) if rows else "" for column in ("f", "angle")
-        ]
+        means = [number(statistics.fmean(tail(rows, column, 0.1))) if rows else "" for column in ("f", "angle")]
         fid = _scores(rows, "fid") if "fid" in scores else []
         paper = map(number, published.get((name, step), (None,) * 4))
         lines.append([name, f"{step:,}", latest(rows, "seconds") or "not run", *means, *fid, *paper])
@@ -73,6 +71,4 @@ def present(folder: Path, pretrain: Rows, branches: dict[str, Rows], published: 
 def _scores(rows: Rows, name: str) -> list[str]:
     last = rows[-1] if rows else {}
     pairs = ((last.get(f"{name}_{split}"), last.get(f"{name}_{split}_sd")) for split in SPLITS)
-    return [
-        number(mean) + (f" ± {number(spread, 2)}" if spread is not None else "") for mean, spread in pairs
-    ]
+    return [number(mean) + (f" ± {number(spread, 2)}" if spread is not None else "") for mean, spread in pairs]

@@ -31,9 +31,7 @@ class ImageExperiment(PaperExperiment):
     data: Path | None = setting("the folder of the IDX files (default: download them)", resume=True)
     fid: bool | None = setting("require FID, or skip it (default: take it if its weights can be had)")
     fid_weights: Path | None = setting("a local copy of pytorch-fid's weights", resume=True)
-    score_samples: int = setting(
-        "the most images on each side of a score (default: 1000; all with --paper)", least=2
-    )
+    score_samples: int = setting("the most images on each side of a score (default: 1000; all with --paper)", least=2)
     score_draws: int = setting("draws of fake images behind each score", 3, least=1)
 
     def __post_init__(self) -> None:
@@ -45,9 +43,7 @@ class ImageExperiment(PaperExperiment):
         """The data."""
         images = load_images(self.dataset, self.data)
         if images.checksums != PUBLISHED_MD5[self.dataset]:
-            ranks.say(
-                f"These files differ from the published {self.dataset}: the paper's numbers don't apply."
-            )
+            ranks.say(f"These files differ from the published {self.dataset}: the paper's numbers don't apply.")
         return images
 
     def build(self, batch_size: int) -> ImageGame:
@@ -63,9 +59,7 @@ class ImageExperiment(PaperExperiment):
         branches = (*gda, branch("sga", 5, 3_000_000, theta=0.075))
         chunk = 1 if self.device == "cpu" or not torch.cuda.is_available() else 20
         if self.paper:
-            return Plan(
-                pretrain, branches, batch_size=128, measure_every=1000, score_every=50_000, chunk=chunk
-            )
+            return Plan(pretrain, branches, batch_size=128, measure_every=1000, score_every=50_000, chunk=chunk)
         return Plan(pretrain, branches, batch_size=32, measure_every=20, score_every=10_000, chunk=chunk)
 
     def own_measures(self) -> list[str]:

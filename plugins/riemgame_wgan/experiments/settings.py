@@ -44,9 +44,7 @@ class Settings:
         for each in fields(self):
             value, least = getattr(self, each.name), each.metadata.get("least")
             if value is not None and least is not None and not least <= value < math.inf:
-                raise ValueError(
-                    f"--{each.name.replace('_', '-')} must be finite and at least {least}, not {value}."
-                )
+                raise ValueError(f"--{each.name.replace('_', '-')} must be finite and at least {least}, not {value}.")
         if self.tau is not None and not (self.tau and all(0 < tau < math.inf for tau in self.tau)):
             raise ValueError(f"--tau takes positive, finite numbers, not {self.tau}.")
         if own := (self.options or {}).keys() & {"lr", "tau", "rule", "base"}:
@@ -60,7 +58,5 @@ class Settings:
             name += f":{os.environ.get('LOCAL_RANK', 0)}"
         known = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         if name not in known:
-            raise ValueError(
-                f"There is no device {name!r} to run on. Give --device one of: {', '.join(known)}."
-            )
+            raise ValueError(f"There is no device {name!r} to run on. Give --device one of: {', '.join(known)}.")
         return torch.device(name)

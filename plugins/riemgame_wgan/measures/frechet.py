@@ -53,9 +53,7 @@ class FrechetScore:
         self, name: str, experiment: Any, weights: Callable[[], Path], build: Callable[[Path], nn.Module]
     ) -> None:
         if not hasattr(experiment, "images"):
-            raise ValueError(
-                f"The measure {name!r} needs images, and this experiment has none. Leave it out."
-            )
+            raise ValueError(f"The measure {name!r} needs images, and this experiment has none. Leave it out.")
         self.name, self.device, self.draws = name, experiment.torch_device, experiment.score_draws
         self.real = {split: getattr(experiment.images, split)[: experiment.score_samples] for split in SPLITS}
         self.count = max(map(len, self.real.values()))
@@ -63,6 +61,7 @@ class FrechetScore:
         path = weights()
         self.network = build(path).to(self.device)
         self.digest = hashlib.sha256(path.read_bytes())
+        cache_folder().mkdir(parents=True, exist_ok=True)
 
     @torch.no_grad()
     def __call__(self, game: ImageGame, opt: Optimizer | None = None) -> dict[str, float]:
@@ -77,24 +76,25 @@ class FrechetScore:
                 values[f"{self.name}_{split}_sd"] = statistics.stdev(scores)
         return values
 
-    def seconds(self, game: ImageGame) -> float:
-        """The cost of one call, with the real images' statistics, which are computed here, in the cache."""
-        for images in self.real.values():
-            self._statistics(images)
+    def seconds(self, game: ImageGame, calls: int) -> float:
+        """The cost of so many calls, with that of the real images' statistics that are not yet cached."""
+        uncached = sum(len(images) for images in self.real.values() if not self._cache(images).exists())
         batch = self.real["train"][: self.batch_size]
         self._features(batch)
         start = time.perf_counter()
         self._features(batch)
-        return (time.perf_counter() - start) * self.draws * self.count / len(batch)
+        return (time.perf_counter() - start) * (uncached + calls * self.draws * self.count) / len(batch)
 
     def _features(self, images: Tensor) -> Tensor:
         return torch.cat([self.network(part.to(self.device)) for part in images.split(self.batch_size)]).cpu()
 
-    def _statistics(self, images: Tensor) -> Gaussian:
+    def _cache(self, images: Tensor) -> Path:
         digest = self.digest.copy()
         digest.update(images.numpy().tobytes())
-        path = cache_folder() / f"{self.name}-{self.device.type}-{digest.hexdigest()[:20]}.pt"
-        path.parent.mkdir(parents=True, exist_ok=True)
+        return cache_folder() / f"{self.name}-{self.device.type}-{digest.hexdigest()[:20]}.pt"
+
+    def _statistics(self, images: Tensor) -> Gaussian:
+        path = self._cache(images)
         with FileLock(path.with_suffix(".lock")):  # Runs that start together share the work.
             if not path.exists():
                 say(f"Computing {self.name}'s statistics of {len(images)} real images, once.")
@@ -120,6 +120,4 @@ class ImagenetDistance(FrechetScore):
     """The same formula on torchvision's ImageNet Inception. It is not FID, and can't be compared with it."""
 
     def __init__(self, experiment: Any) -> None:
-        super().__init__(
-            "imagenet_distance", experiment, inception.imagenet_weights, inception.imagenet_inception
-        )
+        super().__init__("imagenet_distance", experiment, inception.imagenet_weights, inception.imagenet_inception)

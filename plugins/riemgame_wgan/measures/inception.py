@@ -16,14 +16,12 @@ class Inception(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         network.fc = nn.Identity()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
         large = nn.functional.interpolate(images, (299, 299), mode="bilinear", align_corners=False)
-        return self.network(
-            (2 * large - 1).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
-        )
+        return self.network((2 * large - 1).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last))
 
 
 def fid_weights() -> Path:
@@ -56,9 +54,7 @@ def fid_inception(path: Path) -> Inception:
     try:
         network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:  # A wrong file can raise almost anything.
-        raise ValueError(
-            f"{path} does not hold FID's weights. They are at {blocks.FID_WEIGHTS_URL}"
-        ) from error
+        raise ValueError(f"{path} does not hold FID's weights. They are at {blocks.FID_WEIGHTS_URL}") from error
     return Inception(network)
 
 
@@ -71,9 +67,7 @@ def imagenet_inception(path: Path) -> Inception:
     """torchvision's network. Its weights and its pooling differ from FID's, and so do its scores."""
     weights = need("safetensors.torch").load_file(path)
     network = _torchvision_inception(classes=1000)
-    network.load_state_dict(
-        {key: value for key, value in weights.items() if not key.startswith("AuxLogits.")}
-    )
+    network.load_state_dict({key: value for key, value in weights.items() if not key.startswith("AuxLogits.")})
     return Inception(network)
 
 

@@ -14,7 +14,7 @@ from riemgame_wgan.games import Example2, Game, GaussianGame, WassersteinGame
 @dataclass
 class _Simple:
     experiment: Any
-    suits: ClassVar[type[Game]] = Game
+    suits: ClassVar[type] = Game
 
     @torch.no_grad()
     def __call__(self, game: Any, opt: Optimizer | None = None) -> dict[str, float]:
@@ -80,8 +80,8 @@ class EarthMover(_Simple):
         cost = torch.cdist(real.flatten(1).double(), fake.flatten(1).double()).cpu().numpy()
         return {"emd": float(need("ot").emd2([], [], cost, numItermax=10**9))}
 
-    def seconds(self, game: WassersteinGame) -> float:
+    def seconds(self, game: WassersteinGame, calls: int) -> float:
         need("ot")
         start = time.perf_counter()
         self(game)
-        return time.perf_counter() - start
+        return calls * (time.perf_counter() - start)

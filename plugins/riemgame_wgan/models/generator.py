@@ -54,9 +54,7 @@ class FourierTranspose(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         signal = (self.from_input @ x.flatten(1)).unflatten(1, x.shape[1:])
-        kernel = (self.from_kernel @ self.weight.flatten(2).flatten(0, 1).T).unflatten(
-            1, self.weight.shape[:2]
-        )
+        kernel = (self.from_kernel @ self.weight.flatten(2).flatten(0, 1).T).unflatten(1, self.weight.shape[:2])
         product = kernel.mT @ signal
         return (self.to_output @ product.flatten(1)).unflatten(1, product.shape[1:]) + self.bias[:, None]
 
@@ -71,9 +69,7 @@ class OverlapTranspose(nn.Module):
         self.weight, self.bias = nn.ConvTranspose2d(channels, 1, kernel, stride).parameters()
         self.size, self.kernel = size, kernel
         lands_on = (stride * torch.arange(size)[:, None] + torch.arange(kernel)).flatten()
-        self.register_buffer(
-            "overlap", nn.functional.one_hot(lands_on).T.to(self.weight.dtype), persistent=False
-        )
+        self.register_buffer("overlap", nn.functional.one_hot(lands_on).T.to(self.weight.dtype), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         size, kernel = self.size, self.kernel

@@ -56,18 +56,14 @@ class Convolutions(nn.Module):
     def __init__(self, spectra: np.ndarray, stride: int, margin: int = 0) -> None:
         super().__init__()
         filters = torch.fft.ifft2(torch.from_numpy(spectra).double())
-        filters = (
-            filters.real if len(filters) == 1 else torch.stack([filters.real, filters.imag], 1).flatten(0, 1)
-        )
+        filters = filters.real if len(filters) == 1 else torch.stack([filters.real, filters.imag], 1).flatten(0, 1)
         _, weights, basis = torch.linalg.svd(filters.flatten(0, 1), full_matrices=False)
         basis = basis[weights > 1e-6 * weights[0]]  # The rest is the rounding of kymatio's float32 filters.
         along_rows = _circulant(basis, stride, margin)
         along_columns = _circulant((filters @ basis.T).mT, stride, margin).permute(0, 2, 3, 1)
         dtype = torch.get_default_dtype()
         self.register_buffer("along_rows", along_rows.flatten(0, 1).to(dtype), persistent=False)
-        self.register_buffer(
-            "along_columns", along_columns.flatten(2).flatten(0, 1).to(dtype), persistent=False
-        )
+        self.register_buffer("along_columns", along_columns.flatten(2).flatten(0, 1).to(dtype), persistent=False)
         self.size = filters.shape[-1] // stride
 
     def forward(self, x: Tensor) -> Tensor:

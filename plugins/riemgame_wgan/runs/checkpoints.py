@@ -68,22 +68,20 @@ class Checkpoint:
 
 def load_checkpoint(folder: Path | str) -> Checkpoint | None:
     """The latest checkpoint of the run in `folder`, on the CPU, if it has one."""
-    *earlier, path = _files(Path(folder)) or [None]
-    if path is None:
+    if not (files := _files(Path(folder))):
         return None
-    content = io.BytesIO(path.read_bytes())
+    *earlier, path = files
+    content = path.read_bytes()
     try:
-        if zipfile.ZipFile(content).testzip():  # torch.load checks no checksum
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():  # torch.load checks no checksum
             raise ValueError("a checksum is wrong")
-        saved = torch.load(io.BytesIO(content.getvalue()), map_location="cpu", weights_only=True)
+        saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
         version = saved["format"]
     except Exception as error:  # Damaged bytes can raise almost anything.
         then = f"go on from {earlier[-1].name}" if earlier else "start again"
         raise ValueError(f"{path} is truncated or damaged. Delete it, and --resume will {then}.") from error
     if version != FORMAT:
-        raise ValueError(
-            f"{path} has format {version!r}, and this riemgame reads {FORMAT}. Upgrade riemgame."
-        )
+        raise ValueError(f"{path} has format {version!r}, and this riemgame reads {FORMAT}. Upgrade riemgame.")
     return Checkpoint(saved["conditions"], {name: Progress(**each) for name, each in saved["stages"].items()})
 
 

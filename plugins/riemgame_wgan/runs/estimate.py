@@ -20,22 +20,21 @@ def seconds_left(plan: Plan, checkpoint: Checkpoint, trainer: Trainer, meter: Me
         trainer.begin(stage, weights)
     meter.take(meter.quick, {"step": 0})
     quick = _timed(meter.take, meter.quick, {"step": 0})
-    slow = sum(measure.seconds(trainer.game) for measure in meter.slow.values())
-    total = 0.0
+    total, scores = 0.0, 0
     for name, stage in plan.stages.items():
         progress = checkpoint.stages.get(name, Progress())
         if progress.diverged or progress.scored == stage.steps:
             continue
         left = stage.steps - progress.step
         total += quick * left / plan.measure_every
-        total += slow * (1 if name == PRETRAIN else max(1, math.ceil(left / plan.score_every)))
+        scores += 1 if name == PRETRAIN else max(1, math.ceil(left / plan.score_every))
         if left:
             trainer.begin(stage, weights)
             count = min(left, plan.boundary(0), plan.chunk if trainer.compiled else EAGER_TRIAL)
             trial = stage.warmup, stage.warmup + count
             trainer.advance(*trial)
             total += left / count * _timed(trainer.advance, *trial)
-    return total
+    return total + sum(measure.seconds(trainer.game, scores) for measure in meter.slow.values() if scores)
 
 
 def in_words(seconds: float) -> str:

@@ -12,9 +12,7 @@ class Meter:
     """At one step every measure gets the same stream, so that f and the angle come from one batch."""
 
     def __init__(self, measures: Mapping[str, Measure], trainer: Trainer, seed: int, batch_size: int) -> None:
-        self.slow: dict[str, Any] = {
-            name: each for name, each in measures.items() if hasattr(each, "seconds")
-        }
+        self.slow: dict[str, Any] = {name: each for name, each in measures.items() if hasattr(each, "seconds")}
         self.quick = {name: each for name, each in measures.items() if name not in self.slow}
         self.trainer, self.seed, self.batch_size = trainer, seed, batch_size
 
@@ -24,7 +22,7 @@ class Meter:
         share, game.batch_size = game.batch_size, self.batch_size  # A rank trains on a part of the batch.
         try:
             for name, measure in measures.items():
-                with randomness.aside(self.trainer.device, self.seed, "measure", row["step"]):
+                with randomness.aside(self.trainer.device, self.seed, "measure", int(row["step"])):
                     values = measure(game, self.trainer.opt)
                 if taken := values.keys() & {"stage", *row}:
                     raise ValueError(f"The measure {name!r} gives {min(taken)!r}, a column that is in use.")

@@ -29,9 +29,12 @@ class Stage:
 
     def optimizer(self, game: Game) -> GameOptimizer:
         """A new optimizer of the game's weights."""
-        return GameOptimizer(
-            *game.players(), rule=self.rule, base=self.base, lr=self.lr, tau=self.tau, **self.options
-        )
+        try:
+            return GameOptimizer(
+                *game.players(), rule=self.rule, base=self.base, lr=self.lr, tau=self.tau, **self.options
+            )
+        except TypeError as error:  # An unknown or missing option is a mistake in the settings, not in code.
+            raise ValueError(f"{error} Options are set with --options KEY=VALUE.") from error
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,7 @@ class Plan:
 
     def boundary(self, step: int) -> int:
         """Where the chunk that starts at `step` ends. That never depends on where a run was interrupted."""
-        return min(
-            step - step % every + every for every in (self.chunk, self.measure_every, self.score_every)
-        )
+        return min(step - step % every + every for every in (self.chunk, self.measure_every, self.score_every))
 
     def scored(self, name: str, step: int) -> bool:
         """Whether the slow measures are due."""

@@ -34,9 +34,7 @@ class Runner:
         randomness.seed(device, experiment.seed, "weights")
         game = experiment.build(self.plan.batch_size).to(device)
         if game.batch_size % ranks.size():
-            raise ValueError(
-                f"{ranks.size()} ranks can't share {game.batch_size} samples. Change --batch-size."
-            )
+            raise ValueError(f"{ranks.size()} ranks can't share {game.batch_size} samples. Change --batch-size.")
         game.batch_size //= ranks.size()
         self.trainer = Trainer(game, device, experiment.compile)
         self.meter = Meter(measures, self.trainer, experiment.seed, self.plan.batch_size)
@@ -73,9 +71,7 @@ class Runner:
         if progress.anchor and progress.step < stage.steps:
             vars(progress).update(progress.anchor, anchor={})
         self.trainer.restore(stage, progress.state)
-        with tqdm(
-            desc=name, initial=progress.step, total=stage.steps, disable=not self.first, mininterval=1
-        ) as bar:
+        with tqdm(desc=name, initial=progress.step, total=stage.steps, disable=not self.first, mininterval=1) as bar:
             self._measure(name, progress)
             while progress.step < stage.steps and not progress.diverged:
                 self._advance(stage, progress)
@@ -133,7 +129,7 @@ class Runner:
             rows.append(meter.take(meter.quick, {"step": step, "seconds": round(progress.seconds, 4)}))
         if scored and progress.scored < step:
             self._save(progress)
-            self.interrupts.urgent = self.first  # Scores can take minutes, and all else is now saved.
+            self.interrupts.urgent = ranks.size() == 1  # Scores can take minutes, and all else is now saved.
             if self.first:
                 self.experiment.draw_samples(self.trainer.game, self.folder, name, step)
             rows[-1], progress.scored = meter.take(meter.slow, rows[-1]), step
