@@ -1,7 +1,10 @@
 """Euclidean derivatives of one call of a game."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
+from torch.autograd.graph import _engine_run_backward
 
 from riemgame.base import Scalar
 from riemgame.errors import SecondDerivativeError
@@ -22,7 +25,7 @@ class Graph:
 
     def __init__(self, outcome: Outcome, scale: Tensor | None) -> None:
         self.losses = {key: loss if scale is None else loss * scale for key, loss in outcome.losses.items()}
-        self._slopes: dict[tuple[int, str], tuple[Tensor, Parts]] = {}
+        self._slopes: dict[tuple[str, str], Parts] = {}
 
     def objective(self, player: str, mix: Scalar | None = None) -> Tensor:
         if "f" in self.losses:
@@ -40,34 +43,32 @@ class Graph:
             parts |= differentiate([self.objective(player, mix)], None, own, retain=index < len(slots))
         return parts
 
-    def slope(self, objective: Tensor, player: str, slots: list[Slot]) -> Parts:
-        """The objective's gradient for one player, with a graph of its own."""
-        key = (id(objective), player)
-        if key not in self._slopes:
-            self._slopes[key] = objective, differentiate([objective], None, slots, retain=True, create=True)
-        return self._slopes[key][1]
+    def slope(self, player: str, mix: Scalar | None, mover: str, slots: list[Slot]) -> Parts:
+        """The gradient of the player's objective in the mover's slots, with a graph of its own."""
+        key = ("f" if "f" in self.losses else player if mix is None else "mixed", mover)
+        if key not in self._slopes or key[0] == "mixed":
+            self._slopes[key] = differentiate([self.objective(player, mix)], None, slots, retain=True, create=True)
+        return self._slopes[key]
 
     def product(self, slope: Parts, along: Parts, slots: list[Slot], plus: Tensor | None) -> Parts:
         """∇(⟨slope, along⟩ + plus), in one backward pass."""
         live = [slot for slot in along if slot in slope and slope[slot].requires_grad]
         outputs = [slope[slot] for slot in live]
-        seeds: list[Tensor | None] = [along[slot].to(slope[slot].dtype) for slot in live]
+        seeds = [along[slot].to(slope[slot].dtype) for slot in live]
         if plus is not None:
             outputs.append(plus)
-            seeds.append(None)
+            seeds.append(torch.ones_like(plus))
         try:
             return differentiate(outputs, seeds, slots, retain=True)
         except RuntimeError as error:
             if "not implemented" not in str(error) or "derivative" not in str(error):
                 raise
-            raise SecondDerivativeError(
-                f"An operation has no second derivative: {error}. {WAY_OUT}"
-            ) from error
+            raise SecondDerivativeError(f"An operation has no second derivative: {error}. {WAY_OUT}") from error
 
 
 def differentiate(
     outputs: list[Tensor],
-    seeds: list[Tensor | None] | None,
+    seeds: list[Tensor] | None,
     slots: list[Slot],
     *,
     retain: bool = False,
@@ -76,12 +77,13 @@ def differentiate(
     """`autograd.grad`, dense, with no entry for a slot that the outputs do not depend on."""
     if not (slots and outputs and outputs[-1].requires_grad):
         return {}
-    params = [slot.param for slot in slots]
-    grads = torch.autograd.grad(outputs, params, seeds, retain, create, allow_unused=True)  # type: ignore[arg-type]
+    params, seeds = tuple([slot.param for slot in slots]), seeds or [torch.ones_like(outputs[0])]
+    # Straight to the engine: on a small game, autograd.grad's checks of its arguments cost more than the pass.
+    grads = _engine_run_backward(tuple(outputs), tuple(seeds), retain, create, params, True, accumulate_grad=False)
     return dense(slots, grads)
 
 
-def dense(slots: list[Slot], grads: "tuple[Tensor | None, ...] | list[Tensor | None]") -> Parts:
+def dense(slots: list[Slot], grads: Iterable[Tensor | None]) -> Parts:
     return {s: g.to_dense() if g.is_sparse else g for s, g in zip(slots, grads, strict=True) if g is not None}
 
 

@@ -45,7 +45,7 @@ class Evaluation:
         self._exact = order == 2 and step.settings.cross == "autograd"
         self._held = self._exact and (step.accumulate == 1 or tracing())
         self._graphs: dict[int, tuple[Outcome, Graph]] = {}
-        self._tapes = [Tape() for _ in self._samples] if order == 2 and not self._held else []
+        self._tapes = [Tape(step) for _ in self._samples] if order == 2 and not self._held else []
         if order == 1:
             try:
                 self._take_gradients(players, lambda graph: graph.gradients(self._slots))
@@ -76,12 +76,8 @@ class Evaluation:
     def hessian(self, player: str, v: Tangent) -> Tangent:
         """The Riemannian Hessian of the player's loss in its own weights, applied to `v`."""
         at, gradient = self._at[self._checked(player)], self._gradient(player)
-        curved = {
-            slot: part for slot, part in v.moved(at).parts.items() if slot in at.weights and slot in gradient
-        }
-        bend = at.map(
-            curved, lambda b, slots, x, u: curvature(b.metric, x, b.stack([gradient[s] for s in slots]), u)
-        )
+        curved = {slot: part for slot, part in v.moved(at).parts.items() if slot in at.weights and slot in gradient}
+        bend = at.map(curved, lambda b, slots, x, u: curvature(b.metric, x, b.stack([gradient[s] for s in slots]), u))
         return at.gradient(added(self._product(player, player, v, None), bend))
 
     def _checked(self, player: str) -> str:
@@ -96,7 +92,7 @@ class Evaluation:
             def gradient(graph: Graph) -> Parts:
                 if not self._held:
                     return graph.gradients({player: slots})
-                return {s: g.detach() for s, g in graph.slope(graph.objective(player), player, slots).items()}
+                return {s: g.detach() for s, g in graph.slope(player, None, player, slots).items()}
 
             self._take_gradients((player,), gradient)
         return self._euclidean[player]
@@ -122,45 +118,35 @@ class Evaluation:
             )
         return parts
 
-    def _product(
-        self, player: str, mover: str, v: Tangent, mix: Scalar | None, plus_gradient: bool = False
-    ) -> Parts:
+    def _product(self, player: str, mover: str, v: Tangent, mix: Scalar | None, plus_gradient: bool = False) -> Parts:
         """The Euclidean derivative of the player's gradient as `mover` goes along `v`."""
         if self._order != 2:
             raise ValueError("Second derivatives need game.evaluate(order=2).")
         along, slots = v.moved(self._at[mover]).parts, self._slots[player]
 
         def exact(graph: Graph) -> Parts:
-            slope = graph.slope(graph.objective(player, mix), mover, self._slots[mover])
+            slope = graph.slope(player, mix, mover, self._slots[mover])
             return graph.product(slope, along, slots, graph.objective(player) if plus_gradient else None)
 
         if self._exact:
             parts, factor = self._total((player,), exact)
         else:
-            parts, factor = self._difference(
-                player, along, lambda graph: graph.gradients({player: slots}, mix)
-            )
+            parts, factor = self._difference(player, along, lambda graph: graph.gradients({player: slots}, mix))
         return descent(parts, player, factor)
 
-    def _difference(
-        self, player: str, along: Parts, gradient: Callable[[Graph], Parts]
-    ) -> tuple[Parts, Scalar]:
+    def _difference(self, player: str, along: Parts, gradient: Callable[[Graph], Parts]) -> tuple[Parts, Scalar]:
         """The central difference of `gradient`, over a distance that balances truncation and rounding."""
         if not along:
             return {}, 1
         params = [slot.param for slot in along]
         start = copies(params)
-        size, length = (
-            torch.stack([t.norm().double() for t in side]).norm() for side in (start, along.values())
-        )
+        size, length = (torch.stack([t.norm().double() for t in side]).norm() for side in (start, along.values()))
         distance = max(torch.finfo(param.dtype).eps for param in params) ** (1 / 3) * size.clamp(min=1)
         epsilon = distance / torch.where(length > 0, length, 1)
         sides = []
         try:
             for sign in (1, -1):
-                for param, value, part in zip(
-                    params, start, scaled(along, sign * epsilon).values(), strict=True
-                ):
+                for param, value, part in zip(params, start, scaled(along, sign * epsilon).values(), strict=True):
                     param.copy_(value + part)
                 sides.append(self._total((player,), gradient))
         finally:
@@ -172,9 +158,7 @@ class Evaluation:
         """The sum of `derivative` over samples and ranks, and the factor that makes it an unscaled mean."""
         step = self._step
         if step.moves != self._moves:
-            raise ValueError(
-                "The players have moved since this evaluation. Take its derivatives before moving."
-            )
+            raise ValueError("The players have moved since this evaluation. Take its derivatives before moving.")
         parts: Parts = {}
         first = None
         for index in range(len(self._samples)):
@@ -209,8 +193,7 @@ class Evaluation:
             step.need_second_derivatives()
         outcome: Any
         if self._tapes:
-            with self._tapes[index].playing():
-                outcome = step.call(sample, self._players)
+            outcome = self._tapes[index].play(lambda: step.call(sample, self._players))
         else:
             outcome = step.call(sample, self._players)
         if outcome is None:

@@ -26,6 +26,8 @@ class Manifold(ABC):
     """True for Euclidean space alone, whose tensors go straight through the base's kernels."""
     fixed_norm: bool = False
     """True if weight decay has no meaning here, as on a sphere."""
+    boundary: bool = False
+    """True if a solution may lie on a bound, where the gradient is not zero, as in a box."""
 
     def __repr__(self) -> str:
         """What a saved optimizer records and compares: it must tell unequal manifolds apart."""

@@ -1,7 +1,8 @@
 """The guard: a step that raises, or whose result is not finite, leaves no trace."""
 
+import functools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,8 +17,7 @@ class SkippedStepWarning(RuntimeWarning):
 
 
 def copies(tensors: list[Tensor]) -> list[Tensor]:
-    """Clones without a graph."""
-    return [tensor.detach().clone() for tensor in tensors]
+    return [tensor.clone() for tensor in tensors]
 
 
 class Journal:
@@ -41,11 +41,14 @@ class Journal:
         """Like `save`, for a caller that already holds a copy."""
         self._saved.setdefault(id(tensor), (tensor, value))
 
+    def __contains__(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._saved
+
     def original(self, tensor: Tensor) -> Tensor | None:
         """Its value at the start of the step, if it has been written to."""
         return self._saved[id(tensor)][1] if id(tensor) in self._saved else None
 
-    def create(self, owner: dict[Any, Any], key: Any, make: Any) -> None:
+    def create(self, owner: dict[Any, Any], key: Any, make: Callable[[], Any]) -> None:
         """Set `owner[key] = make()` until the step is undone. A trace gets real tensors, which outlive it."""
         self._created.append((owner, key))
         with _disable_current_modes():
@@ -87,12 +90,21 @@ def _not_finite(tensors: list[Tensor]) -> list[Tensor]:
             by_device.setdefault(tensor.device, []).append(tensor)
         elif tensor.is_complex():
             by_device.setdefault(tensor.device, []).append(torch.view_as_real(tensor.resolve_conj()))
-    if tracing():  # x·0 is 0 or NaN, and a float sum fuses and vectorises better than a logical one
-        return [sum((t - t).sum(dtype=torch.float32) for t in same) != 0 for same in by_device.values()]  # type: ignore[misc]
-    flags = [torch.zeros(1, dtype=torch.float32, device=device) for device in by_device]
-    for flag, same in zip(flags, by_device.values(), strict=True):
-        torch._amp_foreach_non_finite_check_and_unscale_(same, flag, torch.ones_like(flag))
+    flags = []
+    for device, same in by_device.items():
+        if tracing():  # t - t is 0 or NaN, and a sum of floats vectorises better than one of booleans
+            sums = [(tensor - tensor).sum(dtype=torch.float32) for tensor in same]
+            flags.append(sum(sums[1:], sums[0]) != 0)
+        else:  # GradScaler's kernel, here with a scale of 1
+            zero, one = _zero_and_one(device)
+            flags.append(zero.clone())
+            torch._amp_foreach_non_finite_check_and_unscale_(same, flags[-1], one)
     return flags
+
+
+@functools.cache
+def _zero_and_one(device: torch.device) -> tuple[Tensor, Tensor]:
+    return torch.zeros(1, dtype=torch.float32, device=device), torch.ones(1, dtype=torch.float32, device=device)
 
 
 class Skips:

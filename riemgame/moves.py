@@ -1,20 +1,20 @@
 """Moving a player: clipping, base update, rate, retraction, and transport of the base's state."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from riemgame.base import Buffers, Options, nonzero
-from riemgame.guard import copies
 from riemgame.players import Block, CurvedBlock, Parts, Slot
 from riemgame.step import Step
 from riemgame.tangent import Position, Tangent
 
 
-def descend(step: Step, direction: Tangent, *, trial: bool = False) -> None:
-    """Step against `direction`, which the base takes for its gradient. A trial leaves the base's state."""
+def descend(step: Step, direction: Tangent) -> None:
+    """Step against `direction`, which the base takes for its gradient."""
     at, settings = direction.at, step.settings
-    if not trial:
-        step.record.gradients.setdefault(at.player.name, direction)
+    step.record.gradients.setdefault(at.player.name, direction)
     if settings.max_grad_norm is not None:
         norm = direction.norm()
         step.journal.watched.append(norm)
@@ -23,17 +23,15 @@ def descend(step: Step, direction: Tangent, *, trial: bool = False) -> None:
     for block in at.player.flat:
         if slots := [slot for slot in block.slots if slot in parts]:
             params, grads = [slot.param for slot in slots], [parts[slot] for slot in slots]
-            state = _state(step, block, slots, trial)
+            state = _state(step, block, slots)
             step.journal.save(params)
             if params[0].is_complex():
                 params, grads, state = _real(params), _real(grads), _real_state(state)
             block.base.update(params, grads, state, settings.rate(block.group), settings.groups[block.group])
     moved: Parts = {}
     for curved, batch, x in at.batches(parts):
-        state = _state(step, curved, batch, trial)
-        d = _curved_direction(
-            curved, x, [parts[slot] for slot in batch], state, settings.groups[curved.group]
-        )
+        state = _state(step, curved, batch)
+        d = _curved_direction(curved, x, [parts[slot] for slot in batch], state, settings.groups[curved.group])
         moved |= _retract(step, at, curved, batch, d * -settings.rate(curved.group), state)
     _arrive(step, at, moved)
 
@@ -48,23 +46,19 @@ def shift(step: Step, displacement: Tangent) -> None:
     moved: Parts = {}
     for block, batch, _ in at.batches(parts):
         u = block.stack([parts[slot] for slot in batch])
-        moved |= _retract(step, at, block, batch, u, _state(step, block, batch, trial=False))
+        moved |= _retract(step, at, block, batch, u, _state(step, block, batch))
     _arrive(step, at, moved)
 
 
-def _state(step: Step, block: Block, slots: "list[Slot] | tuple[Slot, ...]", trial: bool) -> Buffers:
+def _state(step: Step, block: Block, slots: Sequence[Slot]) -> Buffers:
     state = {}
     for key in block.base.buffers(step.settings.groups[block.group]):
-        tensors = [step.buffer(slot, key, torch.float32 if key == "step" else None) for slot in slots]
-        if not trial:
-            step.journal.save(tensors)
-        state[key] = copies(tensors) if trial else tensors
+        state[key] = [step.buffer(slot, key, torch.float32 if key == "step" else None) for slot in slots]
+        step.journal.save(state[key])
     return state
 
 
-def _curved_direction(
-    block: CurvedBlock, x: Tensor, grads: list[Tensor], state: Buffers, options: Options
-) -> Tensor:
+def _curved_direction(block: CurvedBlock, x: Tensor, grads: list[Tensor], state: Buffers, options: Options) -> Tensor:
     """The base's direction as a batch of tangent vectors. Weight decay is the gradient of ½‖x‖²."""
     decay = 0.0 if block.manifold.fixed_norm else options.get("weight_decay", 0.0)
     pull = decay * block.metric.gradient(x, x) if nonzero(decay) else None
@@ -81,9 +75,7 @@ def _curved_direction(
     return d if pull is None else d + pull
 
 
-def _retract(
-    step: Step, at: Position, block: CurvedBlock, slots: tuple[Slot, ...], u: Tensor, state: Buffers
-) -> Parts:
+def _retract(step: Step, at: Position, block: CurvedBlock, slots: tuple[Slot, ...], u: Tensor, state: Buffers) -> Parts:
     x = at.points(block, slots)
     y = block.retraction(x, u)
     step.journal.watched.append(u)  # a clamp would hide an infinite step
@@ -93,9 +85,9 @@ def _retract(
             torch._foreach_copy_(state[key], block.unstack(carried, len(slots)))  # type: ignore[arg-type]
     dtype = slots[0].param.dtype
     weights = block.unstack(y if y.dtype == dtype else y.to(dtype), len(slots))
-    for slot, weight in zip(slots, weights, strict=True):
+    for slot in slots:
         step.journal.keep(slot.param, at.weights[slot])
-        slot.param.copy_(weight)
+    torch._foreach_copy_([slot.param for slot in slots], weights)  # type: ignore[arg-type]
     return dict(zip(slots, weights, strict=True))
 
 

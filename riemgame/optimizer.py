@@ -13,7 +13,7 @@ from riemgame.game import play
 from riemgame.guard import Skips
 from riemgame.losses import PLAYERS
 from riemgame.players import CurvedBlock, Player
-from riemgame.projection import project
+from riemgame.projection import distrust, project
 from riemgame.ranks import Ranks
 from riemgame.record import Record
 from riemgame.rule import Rule, build_rule, check_number, options_of, rule_name
@@ -21,6 +21,7 @@ from riemgame.scaling import current_scale, update_scale
 from riemgame.shared import SharedOptimizer
 from riemgame.sources import Called, Stored
 from riemgame.step import Settings, Step
+from riemgame.step_hooks import with_step_hooks
 from riemgame.views import PlayerOptimizer
 
 if TYPE_CHECKING:
@@ -78,9 +79,7 @@ class GameOptimizer(SharedOptimizer):
         known = [*_KEYWORDS, *self.options, *(key for each in bases for key in each.defaults)]
         grouping.refuse_unknown(options, known, f"for rule={rule_name(self._rule)!r} and base={base!r}")
         self._base_options = options
-        self.defaults = {"lr": lr, "base": base} | {
-            k: options.get(k, v) for k, v in bases[0].defaults.items()
-        }
+        self.defaults = {"lr": lr, "base": base} | {k: options.get(k, v) for k, v in bases[0].defaults.items()}
         self.state, self.param_groups = defaultdict(dict), []
         self._become_optimizer()
         self._owner = self
@@ -124,6 +123,7 @@ class GameOptimizer(SharedOptimizer):
         """How many steps were undone because their result was not finite. Reading it waits for a GPU."""
         return self._skips.count
 
+    @with_step_hooks
     def step(  # type: ignore[override]
         self,
         closure: Callable[..., Any] | None = None,
@@ -214,7 +214,8 @@ class GameOptimizer(SharedOptimizer):
         self._last: Record | None = None  # it holds the last gradients
         if collective and self._ranks.size() > 1:
             self._ranks.agree(self._params)
-        project(self._curved(), only_changed=True)
+        if curved := self._curved():
+            project(curved, only_changed=True)
         return settings
 
     def _finish(
@@ -235,6 +236,4 @@ class GameOptimizer(SharedOptimizer):
         if not counted:
             self._skips.add(record.flag)
         if self._skips.poll():
-            for block in self._curved():
-                for slot in block.slots:
-                    slot.version = None
+            distrust(self._curved())

@@ -19,36 +19,36 @@ def project(blocks: Iterable[CurvedBlock], *, only_changed: bool = False) -> Non
         (slot, _nearest(block, slot))
         for block in blocks
         for slot in block.slots
-        if slot.active and (not only_changed or _changed(slot))
+        if (not only_changed or _changed(slot)) and slot.active
     ]
     for slot, point in nearest:
         weight = slot.param.detach()
         if point is not None:
             weight.copy_(point)
-        if _comparable(slot):
-            assert slot.seen is not None
+        if slot.seen is not None and _comparable(slot.seen, weight):
             slot.seen.copy_(weight)
         else:
             slot.seen = weight.clone()
         slot.version = None
 
 
-def _comparable(slot: Slot) -> bool:
-    return (
-        slot.seen is not None
-        and slot.seen.dtype == slot.param.dtype
-        and slot.seen.device == slot.param.device
-    )
+def distrust(blocks: Iterable[CurvedBlock]) -> None:
+    """Have the next step compare the values of these weights with those last seen, even on a GPU."""
+    for block in blocks:
+        for slot in block.slots:
+            slot.version = None
+
+
+def _comparable(seen: Tensor, param: Tensor) -> bool:
+    return seen.dtype == param.dtype and seen.device == param.device
 
 
 def _changed(slot: Slot) -> bool:
     """On a GPU, values are compared only after a visible write; the guard catches the others."""
-    if not _comparable(slot):
+    seen, param = slot.seen, slot.param
+    if seen is None or not _comparable(seen, param):
         return True
-    if not slot.param.is_cpu and slot.version == slot.param._version:
-        return False
-    assert slot.seen is not None
-    return not torch.equal(slot.seen, slot.param)
+    return (param.is_cpu or slot.version != param._version) and not seen.equal(param)
 
 
 def _nearest(block: CurvedBlock, slot: Slot) -> Tensor | None:

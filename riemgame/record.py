@@ -11,6 +11,11 @@ from riemgame.losses import Losses, Outcome
 from riemgame.tangent import Tangent
 
 
+def snapshot(aux: Any) -> Any:
+    """`aux` with copies of its tensors, any of which may be a weight that is about to move."""
+    return tree_map_only(Tensor, lambda tensor: tensor.detach().clone(), aux)
+
+
 class Record:
     """The last step's `losses`, `aux`, `grad_norm` and `skipped`. Each is its first value in that step."""
 
@@ -26,7 +31,7 @@ class Record:
         self.values = outcome.losses | self.values
         self.bare = outcome.bare
         if self.aux is None and outcome.aux is not None:
-            self.aux = tree_map_only(Tensor, Tensor.detach, outcome.aux)
+            self.aux = snapshot(outcome.aux)
 
     def result(self) -> Any:
         """What `step` returns: the kind of value that the game returned."""
@@ -36,8 +41,13 @@ class Record:
         return Losses(values.get("f", values.get("min")), values.get("max"), aux=self.aux)
 
     def detach_from_grads(self) -> None:
-        """Take the norms now, since directions that came from `.grad` may be zeroed in place."""
-        self.gradients = dict(self.grad_norm)
+        """Keep the norms right when `.grad`, which a direction may consist of, is zeroed in place."""
+        for name, g in self.gradients.items():
+            if isinstance(g, Tangent):
+                parts = {s: part.clone() if part is s.param.grad else part for s, part in g.parts.items() if s in g.at.weights}
+                if flat := [slot for slot in g.parts if slot not in parts]:
+                    parts.update(zip(flat, torch._foreach_norm([g.parts[slot] for slot in flat]), strict=True))
+                self.gradients[name] = Tangent(g.at, parts)
 
     @cached_property
     def losses(self) -> Losses:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from riemgame.base import Options, Scalar
 from riemgame.geometry import tracing
-from riemgame.guard import Journal, copies
+from riemgame.guard import Journal
 from riemgame.losses import OPPONENT, Outcome
 from riemgame.players import Slot, working_dtype
 from riemgame.record import Record
@@ -63,6 +63,7 @@ class Step:
         self.moves = 0
         self.stored = False  # whether the gradients came from `.grad`
         self._calls = 0
+        self._idle: list[Tensor] = []  # frozen for the present call
         self._faults: list[Tensor] = []
         self._autocast: list[tuple[str, torch.dtype]] = []
         self.twice = False  # whether autograd takes second derivatives
@@ -77,44 +78,39 @@ class Step:
                 self._leave_autocast()
             body(self)
             self.record.flag = self.journal.close(self._faults)
-        except BaseException:
+            self._mark_seen()
+            self._restore(grad_enabled)
+        except BaseException:  # not `finally`, which Ctrl-C can cut short
             if not tracing():
                 self.journal.undo()
+            self._restore(grad_enabled)
             raise
-        else:
-            self._mark_seen()
-        finally:
-            if self._stack is not None:
-                self._stack.close()
-            torch._C._set_grad_enabled(grad_enabled)
         return self.record
 
     def position(self, name: str) -> Position:
         """Where a player stands now."""
-        if name not in self.positions:
-            if name not in self.players:
-                raise ValueError(f"There is no player {name!r}. They are 'min' and 'max'.")
-            slots = self.players[name].constrained
-            weights = dict(zip(slots, copies([slot.param for slot in slots]), strict=True))
-            self.positions[name] = Position(self.players[name], weights)
-            for slot, weight in weights.items():
-                if not weight.is_cpu and slot.active:
-                    # Someone wrote to it unseen: skip, and the optimizer projects when it learns of that.
-                    self._faults.append((weight != slot.seen).any())
-        return self.positions[name]
+        if position := self.positions.get(name):
+            return position
+        if name not in self.players:
+            raise ValueError(f"There is no player {name!r}. They are 'min' and 'max'.")
+        player = self.players[name]
+        weights = {slot: slot.param.clone() for slot in player.constrained}
+        for slot, weight in weights.items():
+            if not weight.is_cpu and slot.active:
+                # If someone wrote to it unseen, skip: the optimizer projects when it learns of the skip.
+                self._faults.append((weight != slot.seen).any())
+        position = self.positions[name] = Position(player, weights)
+        return position
 
     def call(self, sample: Any, players: tuple[str, ...]) -> Outcome | None:
         """Call the game for these players' losses, building no graph through a player that is left out."""
         if self.stored:
             self.allow_stored(order=1)
         self._calls += 1
-        idle = (
-            [slot.param for slot in self.players[OPPONENT[players[0]]].trainable()]
-            if len(players) == 1
-            else ()
-        )
+        if len(players) == 1:
+            self._idle = [slot.param for slot in self.players[OPPONENT[players[0]]].trainable()]
         try:
-            for param in idle:
+            for param in self._idle:
                 param.requires_grad_(False)
             if not self._autocast:
                 return self.source.call(sample, players)
@@ -125,15 +121,14 @@ class Step:
                     stack.enter_context(torch.autocast(device, dtype))
                 return self.source.call(sample, players)
         except RuntimeError as error:
-            if idle and "require grad" in str(error):
+            if self._idle and "require grad" in str(error):
                 error.add_note(
                     f"The {OPPONENT[players[0]]} player is frozen while only the {players[0]} player's gradient "
                     "is taken. Call requires_grad_() on the input of a gradient penalty, and make it a lazy loss."
                 )
             raise
         finally:
-            for param in idle:
-                param.requires_grad_(True)
+            self._thaw()
 
     def allow_stored(self, order: int) -> None:
         """Raise unless the one gradient in `.grad` can serve this evaluation."""
@@ -168,14 +163,27 @@ class Step:
         return own[key]
 
     def _mark_seen(self) -> None:
+        """Note where the step has left the weights on manifolds."""
         skipped = self.record.flag
         for position in self.positions.values():
-            for slot in position.weights:
-                if slot.seen is not None and self.journal.original(slot.param) is not None:
-                    seen = slot.seen
-                    seen.copy_(
-                        slot.param if skipped is False else torch.where(self.record.skipped, seen, slot.param)
-                    )
+            if skipped is not True and (moved := [s for s in position.weights if s.param in self.journal]):
+                seen: list[Any] = [slot.seen for slot in moved]
+                now = [slot.param for slot in moved]
+                if skipped is not False:
+                    now = [torch.where(skipped.to(new.device), old, new) for old, new in zip(seen, now, strict=True)]
+                torch._foreach_copy_(seen, now)
+
+    def _thaw(self) -> None:
+        for param in self._idle:
+            param.requires_grad_(True)
+        self._idle = []
+
+    def _restore(self, grad_enabled: bool) -> None:
+        """Put flags and modes back. It may be called twice."""
+        self._thaw()
+        if self._stack is not None:
+            self._stack.close()
+        torch._C._set_grad_enabled(grad_enabled)
 
     def _leave_autocast(self) -> None:
         for device in ("cpu", "cuda"):

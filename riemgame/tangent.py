@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors
 
 from riemgame.base import Scalar
+from riemgame.geometry import tracing
 from riemgame.players import HALF, CurvedBlock, Parts, Player, Slot
 
 
@@ -30,10 +32,10 @@ class Position:
             self._points[slots] = block.stack([self.weights[slot] for slot in slots])
         return self._points[slots]
 
-    def map(
-        self, parts: Parts, change: Callable[[CurvedBlock, tuple[Slot, ...], Tensor, Tensor], Tensor]
-    ) -> Parts:
+    def map(self, parts: Parts, change: Callable[[CurvedBlock, tuple[Slot, ...], Tensor, Tensor], Tensor]) -> Parts:
         """`parts` with each batch v on a manifold replaced by `change(block, slots, x, v)`."""
+        if not self.weights:
+            return parts
         changed = dict(parts)
         for block, slots, x in self.batches(parts):
             batch = change(block, slots, x, block.stack([parts[slot] for slot in slots]))
@@ -87,7 +89,9 @@ class Tangent:
             block.metric.inner(x, *(block.stack([side[slot] for slot in slots]) for side in (shared, theirs)))
             for block, slots, x in self.at.batches(shared)
         ]
-        terms += [_dot(part, theirs[slot]) for slot, part in shared.items() if slot not in self.at.weights]
+        for flat in self.at.player.flat:
+            if own := [slot for slot in flat.slots if slot in shared]:
+                terms.append(_dot([shared[slot] for slot in own], [theirs[slot] for slot in own]))
         if not terms:
             return torch.zeros((), device=self.at.player.slots[0].param.device)
         return terms[0] if len(terms) == 1 else torch.stack([t.to(terms[0].device) for t in terms]).sum()
@@ -104,9 +108,7 @@ class Tangent:
             raise ValueError(
                 f"A tangent vector of the {self.at.player.name} player was used for the {to.player.name} player."
             )
-        parts = self.at.map(
-            self.parts, lambda b, slots, x, v: b.manifold.transport(x, to.points(b, slots), v)
-        )
+        parts = self.at.map(self.parts, lambda b, slots, x, v: b.manifold.transport(x, to.points(b, slots), v))
         return Tangent(to, parts)
 
     def _combine(self, other: "Tangent", sign: int) -> "Tangent":
@@ -136,7 +138,11 @@ def added(left: Parts, right: Parts, sign: int = 1) -> Parts:
     return result
 
 
-def _dot(u: Tensor, v: Tensor) -> Tensor:
-    if u.dtype in HALF:
-        u, v = u.float(), v.float()
-    return (u.conj() * v).real.sum() if u.is_complex() else (u * v).sum()
+def _dot(us: list[Tensor], vs: list[Tensor]) -> Tensor:
+    """Re Σ conj(u)·v. Eagerly, one product of joined tensors is faster than many of small ones."""
+    if len(us) > 2 and not tracing() and sum([u.numel() for u in us]) < 1 << 16:
+        us, vs = [_flatten_dense_tensors(us)], [_flatten_dense_tensors(vs)]
+    if us[0].dtype in HALF:
+        us, vs = [u.float() for u in us], [v.float() for v in vs]
+    sums = [((u.conj() * v).real if u.is_complex() else u * v).sum() for u, v in zip(us, vs, strict=True)]
+    return sum(sums[1:], sums[0])

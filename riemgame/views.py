@@ -7,12 +7,13 @@ import torch
 
 from riemgame import moves
 from riemgame.derivatives import dense
-from riemgame.groups import normalised
+from riemgame.groups import base_of, normalised
 from riemgame.projection import project
 from riemgame.rule import rule_name
 from riemgame.shared import SharedOptimizer
 from riemgame.sources import Stored
 from riemgame.step import Step
+from riemgame.step_hooks import with_step_hooks
 
 if TYPE_CHECKING:
     from riemgame.optimizer import GameOptimizer
@@ -26,13 +27,23 @@ class PlayerOptimizer(SharedOptimizer):
 
     def __init__(self, owner: "GameOptimizer", player: str) -> None:
         self._owner, self._player = owner, player
-        self.defaults, self.state, self.param_groups = owner.defaults, owner.state, []
+        self.state, self.param_groups = owner.state, []
         self._become_optimizer()
+
+    @property
+    def defaults(self) -> dict[str, Any]:  # type: ignore[override]
+        """The options of this player's base, from which cyclic schedulers learn what its momentum is called."""
+        return {
+            key: group[key]
+            for group in self.param_groups[:1]
+            for key in ("lr", "base", *base_of(group["base"]).defaults)
+        }
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group to this player."""
         self._owner.add_param_group(normalised(param_group, self._player))
 
+    @with_step_hooks
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """One step of this player. A closure computes the loss and calls `backward()`; its result is returned."""
         owner = self._owner

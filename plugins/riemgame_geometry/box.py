@@ -18,6 +18,7 @@ class Box(Manifold):
     """
 
     name = "box"
+    boundary = True
     metric = "riemgame_geometry:euclidean"
     retraction = "riemgame_geometry:clip"
     low: float

@@ -20,14 +20,11 @@ class CudaGraphed:
         self._buffers: dict[int, Tensor] = {}
         self._outputs: Sequence[Tensor] = ()
 
-    def __call__(self, *inputs: Tensor, times: int = 1) -> Sequence[Tensor]:
+    def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if self._addresses is None:
             self._addresses = {index: tensor.data_ptr() for index, tensor in enumerate(inputs)}
-            outputs = self._function(*inputs)
-            return outputs if times == 1 else self(*inputs, times=times - 1)
-        for index in [
-            index for index, address in self._addresses.items() if inputs[index].data_ptr() != address
-        ]:
+            return self._function(*inputs)
+        for index in [index for index, address in self._addresses.items() if inputs[index].data_ptr() != address]:
             del self._addresses[index]
             self._buffers[index] = _buffer_like(inputs[index])
             self._graph = None
@@ -36,8 +33,7 @@ class CudaGraphed:
         if self._graph is None:
             self._capture([self._buffers.get(index, tensor) for index, tensor in enumerate(inputs)])
         assert self._graph is not None
-        for _ in range(times):
-            self._graph.replay()
+        self._graph.replay()
         for index in self._written & self._buffers.keys():
             inputs[index].copy_(self._buffers[index])
         return [output.clone() for output in self._outputs]

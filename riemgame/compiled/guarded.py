@@ -11,6 +11,7 @@ from torch import Tensor, fx
 from riemgame.compiled.plan import Plan
 from riemgame.errors import CompileError
 from riemgame.losses import Losses, Outcome, outcome_of
+from riemgame.record import snapshot
 from riemgame.sources import Args
 
 MOST_TRACES = 16
@@ -30,9 +31,7 @@ class Guarded:
     `launch` returns that graph's outputs, from which Dynamo rebuilds `aux` and the game's side effects.
     """
 
-    def __init__(
-        self, game: Callable[..., Any], plan: Plan, launch: Callable[[fx.GraphModule, Args], Any]
-    ) -> None:
+    def __init__(self, game: Callable[..., Any], plan: Plan, launch: Callable[[fx.GraphModule, Args], Any]) -> None:
         calls = tuple(plan.calls)
 
         def play(samples: list[Args]) -> tuple[bool, Any]:
@@ -40,9 +39,10 @@ class Guarded:
             for index, players in calls:
                 value = game(*samples[index])
                 if isinstance(value, Losses):
-                    aux = value.aux if aux is None else aux
                     wanted = [value.min] if value.max is None else [value[player] for player in players]
-                    _ready(value.max is None, *[loss() if callable(loss) else loss for loss in wanted])
+                    losses = [loss() if callable(loss) else loss for loss in wanted]
+                    aux = snapshot(value.aux) if aux is None and value.aux is not None else aux
+                    _ready(value.max is None, *losses)
                 else:
                     _ready(True, value)
             return not isinstance(value, Losses), aux
@@ -113,6 +113,4 @@ class Interpreted:
 def has_custom_functions(graph: fx.GraphModule) -> bool:
     """Whether Dynamo has traced an `autograd.Function`, whose backward it makes differentiable only once."""
     modules = [module for module in graph.modules() if isinstance(module, fx.GraphModule)]
-    return any(
-        "autograd_function_apply" in str(node.target) for module in modules for node in module.graph.nodes
-    )
+    return any("autograd_function_apply" in str(node.target) for module in modules for node in module.graph.nodes)

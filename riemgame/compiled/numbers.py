@@ -35,11 +35,7 @@ class Numbers:
         self.values = values
         self.structure = repr((options_of(blank.rule), blank.groups, blank.cross, len(values)))
         # A list or a tensor can change in place, which no comparison with it would show.
-        options = [
-            group[key]
-            for group, keys in zip(settings.groups, self._keys, strict=True)
-            for key in ("lr", *keys)
-        ]
+        options = [group[key] for group, keys in zip(settings.groups, self._keys, strict=True) for key in ("lr", *keys)]
         mutable = any(isinstance(option, list | Tensor) for option in options)
         self._seen = None if mutable else (general, [dict(group) for group in settings.groups])
 
@@ -49,9 +45,7 @@ class Numbers:
         def option(value: Any) -> Any:
             if isinstance(value, tuple | list):
                 return tuple(option(item) for item in value)
-            varies = isinstance(value, Tensor) or (
-                isinstance(value, Real) and not isinstance(value, Integral)
-            )
+            varies = isinstance(value, Tensor) or (isinstance(value, Real) and not isinstance(value, Integral))
             return number(value) if varies and value != 0 else value
 
         def rule(original: Rule) -> Rule:

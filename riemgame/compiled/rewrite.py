@@ -18,12 +18,13 @@ def _small_product(a: Tensor, b: Tensor) -> Any:
 
 
 def _small_affine(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
-    product = _small_product(a, b) if beta == alpha == 1 else NotImplemented
-    return product if product is NotImplemented else product + bias
+    product = _small_product(a, b) if beta != 0 else NotImplemented
+    return product if product is NotImplemented else torch.add(bias if beta == 1 else beta * bias, product, alpha=alpha)
 
 
 REWRITES: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _small_product,
     aten.bmm.default: _small_product,
     aten.addmm.default: _small_affine,
+    aten.baddbmm.default: _small_affine,
 }

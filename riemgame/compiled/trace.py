@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
+from riemgame.compiled.passes import share_repeats
 from riemgame.compiled.rewrite import REWRITES
 
 
@@ -23,8 +24,7 @@ class Trace:
 
     def same_as(self, other: "Trace") -> bool:
         constants = [
-            [getattr(t.module, str(n.target)) for n in t.module.graph.find_nodes(op="get_attr")]
-            for t in (self, other)
+            [getattr(t.module, str(n.target)) for n in t.module.graph.find_nodes(op="get_attr")] for t in (self, other)
         ]
         return (
             self.module.code == other.module.code
@@ -90,5 +90,6 @@ def trace(function: Callable[[], list[Tensor]]) -> Trace:
     for node, value in lifted:
         if id(value) in real:
             graph.erase_node(node)
+    share_repeats(graph)
     # A new module keeps only the attributes that the graph still reads.
     return Trace(fx.GraphModule(module, graph), [real[key] for key in placeholders])

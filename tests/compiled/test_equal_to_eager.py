@@ -53,7 +53,7 @@ def test_a_gpu_step_replays_one_graph_and_never_waits(rule):
     step.run(4)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        values = [step(), step(), step.run(10)]
+        values = [step(), step(), step()]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len({value.item() for value in values}) == 3

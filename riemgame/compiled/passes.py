@@ -1,0 +1,63 @@
+"""Passes over a traced graph, which still holds its in-place operations."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils._pytree import tree_leaves
+
+
+def repeated(graph: fx.Graph, times: int) -> fx.Graph:
+    """The graph `times` times over, on the same inputs, with the outputs of the last."""
+    result = fx.Graph()
+    inputs = {node: result.placeholder(node.name) for node in graph.find_nodes(op="placeholder")}
+    outputs = [result.graph_copy(graph, dict(inputs)) for _ in range(times)]
+    result.output(outputs[-1])
+    return result
+
+
+def written_inputs(graph: fx.Graph) -> set[int]:
+    """The positions of the inputs that the graph writes to, directly or through a view."""
+    written = {storage for node in graph.nodes for storage in _writes(node)}
+    return {index for index, node in enumerate(graph.find_nodes(op="placeholder")) if _storages(node) & written}
+
+
+def share_repeats(graph: fx.Graph) -> None:
+    """Compute once what several evaluations of a step would each compute from the same weights."""
+    written = {storage for node in graph.nodes for storage in _writes(node)}
+    versions: Counter[int] = Counter()
+    first: dict[Any, fx.Node] = {}
+    for node in list(graph.nodes):
+        versions.update(_writes(node))
+        if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
+            continue
+        schema = node.target._schema
+        is_view = any(result.alias_info for result in schema.returns)
+        is_pure = schema.returns and not _writes(node) and torch.Tag.nondeterministic_seeded not in node.target.tags
+        if not is_pure or (not is_view and _storages(node) & written):
+            continue
+        read = [versions[storage] for source in node.all_input_nodes for storage in _storages(source)]
+        key = repr((node.target, node.args, node.kwargs, read))
+        if first.setdefault(key, node) is not node:
+            node.replace_all_uses_with(first[key])
+            graph.erase_node(node)
+
+
+def _storages(node: fx.Node) -> set[int]:
+    values = [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)]
+    return {value.untyped_storage()._cdata for value in values if value.layout == torch.strided}
+
+
+def _writes(node: fx.Node) -> set[int]:
+    return {storage for target in _written_arguments(node) for storage in _storages(target)}
+
+
+def _written_arguments(node: fx.Node) -> list[fx.Node]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    arguments = node.target._schema.arguments
+    given = dict(zip((argument.name for argument in arguments), node.args, strict=False)) | node.kwargs
+    # Batch norm's schema does not say that it writes to its running statistics.
+    names = [a.name for a in arguments if (a.alias_info and a.alias_info.is_write) or "running_" in a.name]
+    return [leaf for leaf in tree_leaves([given.get(name) for name in names]) if isinstance(leaf, fx.Node)]

@@ -1,0 +1,180 @@
+"""A compiled step for one structure of the optimizer's settings, with a program for each form of the game."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, fx
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from riemgame.compiled.guarded import Guarded, Interpreted, has_custom_functions
+from riemgame.compiled.numbers import Numbers
+from riemgame.compiled.outputs import Outputs
+from riemgame.compiled.plan import Plan
+from riemgame.compiled.program import Program
+from riemgame.compiled.trace import Trace, rehearse, trace
+from riemgame.errors import CompileError
+from riemgame.game import play
+from riemgame.record import Record
+from riemgame.sources import Args, Called
+from riemgame.step import Step
+
+if TYPE_CHECKING:
+    from riemgame.optimizer import GameOptimizer
+
+
+@dataclass
+class Bound:
+    """A program, the layout of its outputs, and the optimizer's state that it works on: (weight, key, tensor)."""
+
+    program: Program
+    outputs: Outputs
+    state: list[tuple[Tensor | None, str, Tensor]]
+
+
+class Variant:
+    """Calling it with `plan.draws` samples takes one step."""
+
+    def __init__(
+        self,
+        optimizer: "GameOptimizer",
+        game: Callable[..., Any],
+        static: bool,
+        numbers: Numbers,
+        accumulate: int,
+        scale: Tensor | None,
+    ) -> None:
+        self._optimizer, self._game, self._numbers, self._accumulate = optimizer, game, numbers, accumulate
+        self.scale = scale
+        self._vector = torch.empty(len(numbers.values), dtype=torch.float64, device=optimizer._params[0].device)
+        self._written: list[float] | None = None
+        self._indices = {id(param): index for index, param in enumerate(optimizer._params)}
+        self._bound: dict[Any, Bound] = {}
+        self.plan = Plan(optimizer._params)
+        with _refusing("rule"):
+            rehearse(self._rehearsal)
+        self._guarded = None if static else Guarded(game, self.plan, self._launch_guarded)
+        # What the last call ran, and what came of it. Dynamo lies between `_launch` and its caller.
+        self.launched: tuple[Program, Sequence[Any]]
+        self._record: Record
+
+    def __call__(self, samples: list[Args]) -> Record:
+        if self._written is not self._numbers.values:
+            self._vector.copy_(torch.tensor(self._numbers.values, dtype=torch.float64), non_blocking=True)
+            self._written = self._numbers.values
+        if self._guarded is None:
+            self._launch_static(samples)
+        else:
+            bare, aux = self._guarded(samples)
+            self._record.bare, self._record.aux = bare, aux
+        return self._record
+
+    def _launch_guarded(self, graph: fx.GraphModule, inputs: Args) -> Sequence[Tensor]:
+        def traced() -> tuple[Trace, Outputs]:
+            source = Interpreted(graph, inputs)
+            return self._trace(source, source.outputs, twice=not has_custom_functions(graph))
+
+        _refuse_graphs(inputs)
+        # Dynamo guards the inputs' shapes and types, but not which of them are the players' tensors.
+        return self._launch((graph, *map(self._indices.get, map(id, inputs))), inputs, traced)
+
+    def _launch_static(self, samples: list[Args]) -> None:
+        def traced() -> tuple[Trace, Outputs]:
+            sources = [Called(self._game, (), iter(tree_unflatten(inputs, spec))) for _ in range(2)]
+            (first, _), (second, outputs) = (self._trace(source, list) for source in sources)
+            if not first.same_as(second):
+                raise CompileError(
+                    "Two traces of the game differ, so it is not static: it reads something that changes, such "
+                    "as a counter, an iterator, or Python's or NumPy's generator. Pass that in as a tensor."
+                )
+            _refuse_graphs(second.inputs)
+            return second, outputs
+
+        leaves, spec = tree_flatten(samples)
+        _refuse_graphs(leaves)
+        kinds = [(self._indices.get(id(leaf)), _kind(leaf)) for leaf in (*leaves, *self._optimizer._params)]
+        autocast = [torch.is_autocast_enabled(name) and torch.get_autocast_dtype(name) for name in ("cpu", "cuda")]
+        # An alias for each argument, so that the trace cannot mistake it for a tensor that the game holds.
+        inputs = [leaf if id(leaf) in self._indices else _alias(leaf) for leaf in leaves]
+        self._launch((spec, *kinds, *autocast), inputs, traced)
+
+    def _launch(self, key: Any, inputs: Sequence[Any], traced: Callable[[], tuple[Trace, Outputs]]) -> Sequence[Tensor]:
+        """Run the program for `key`, made first if need be. Returns its extra outputs."""
+        bound = self._bound.get(key)
+        if bound is None or (bound.state and any([self._state(w).get(name) is not t for w, name, t in bound.state])):
+            recorded, outputs = traced()
+            used, owners = {id(tensor) for tensor in recorded.inputs}, [None, *self._optimizer._params]
+            state = [(w, name, t) for w in owners for name, t in self._state(w).items() if id(t) in used]
+            bound = self._bound[key] = Bound(Program(recorded, inputs), outputs, state)
+        self._record, extra = bound.outputs.read(bound.program(inputs))
+        self.launched = bound.program, inputs
+        return extra
+
+    def _state(self, weight: Tensor | None) -> dict[str, Tensor]:
+        return self._optimizer._rule_state if weight is None else self._optimizer.state.get(weight, {})
+
+    def _step(self, source: Any) -> Step:
+        """An ordinary step, but that it reads its numbers from tensors."""
+        numbers = iter(self._vector.unbind())
+        settings = self._numbers.substitute(self._optimizer._settings(), lambda _: next(numbers))
+        return Step(self._optimizer, settings, source, self._accumulate, self.scale)
+
+    def _rehearsal(self) -> None:
+        step = self._step(self.plan)
+        step.world = 1
+        step.run(play)
+        step.journal.forget()
+
+    def _trace(self, source: Any, extra: Callable[[], list[Tensor]], twice: bool = True) -> tuple[Trace, Outputs]:
+        layouts = []
+
+        def whole_step() -> list[Tensor]:
+            step = self._step(source)
+            record = step.run(play)
+            if step.twice and not twice:
+                raise CompileError(
+                    "The game uses a custom autograd.Function, whose second derivative Dynamo does not keep. "
+                    "Use opt.compile(game, static=True) or opt.step."
+                )
+            self._optimizer._skips.add(record.skipped)
+            layouts.append(Outputs(record, extra()))
+            return layouts[0].tensors
+
+        with _refusing("game"):
+            return trace(whole_step), layouts[0]
+
+
+def _kind(value: Any) -> Any:
+    """All that a trace assumes of an argument."""
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype, value.device, value.requires_grad
+    if type(value).__hash__ is None:
+        raise CompileError(f"A static game takes tensors and plain values, and not a {type(value).__name__}.")
+    return type(value), value
+
+
+def _alias(value: Any) -> Any:
+    return value.detach().requires_grad_(value.requires_grad) if isinstance(value, Tensor) else value
+
+
+def _refuse_graphs(inputs: Sequence[Any]) -> None:
+    for value in inputs:
+        if getattr(value, "grad_fn", None) is not None:
+            raise CompileError(
+                f"The game reads a tensor of shape {tuple(value.shape)} that was computed from parameters "
+                "outside it, which a compiled step cannot differentiate. Compute it in the game, or detach it."
+            )
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (DataDependentOutputException, DynamicOutputShapeException) as error:
+        raise CompileError(
+            f"The {what} reads the value of a tensor ({error.func}), as .item(), an if or a mask does, and a "
+            "graph cannot. Use torch.where, or opt.step."
+        ) from error
