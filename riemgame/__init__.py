@@ -1,5 +1,6 @@
 """A PyTorch optimizer for two-player games whose weights may lie on manifolds."""
 
+from riemgame.analysis import Analysis, analyze
 from riemgame.base import Base, Buffers, Options, Scalar, add_scaled_, nonzero
 from riemgame.errors import CompileError, SecondDerivativeError
 from riemgame.evaluation import Evaluation
@@ -16,6 +17,7 @@ from riemgame.rule import Rule, check_number
 from riemgame.tangent import Tangent
 
 __all__ = [
+    "Analysis",
     "Base",
     "Buffers",
     "CompileError",
@@ -37,6 +39,7 @@ __all__ = [
     "SkippedStepWarning",
     "Tangent",
     "add_scaled_",
+    "analyze",
     "check_number",
     "hookimpl",
     "lookup",

@@ -1,0 +1,65 @@
+"""What kind of point a game is at, and which τ, θ and rate converge to it. SciPy loads on first use."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from riemgame.analysis.report import Analysis, Guarantee
+from riemgame.optimizer import GameOptimizer
+from riemgame.rule import check_number
+
+__all__ = ["Analysis", "Guarantee", "analyze"]
+
+
+def analyze(
+    opt: GameOptimizer,
+    game: Callable[..., Any],
+    *args: Any,
+    batches: Iterator[Any] | None = None,
+    samples: int | None = None,
+    tolerance: float = 1e-4,
+    dense_limit: int = 500,
+    products: int = 10_000,
+    seconds: float = 300.0,
+    progress: bool = True,
+) -> Analysis:
+    """Report on the present point. Weights, buffers, `.grad`, state and random generators stay as they are.
+
+    >>> import torch
+    >>> x, y = torch.zeros((), requires_grad=True), torch.zeros((), requires_grad=True)
+    >>> report = analyze(GameOptimizer([x], [y], lr=0.1), lambda: -x**2 + 4 * x * y - y**2 / 2)
+    >>> report.kind, report.tau_sufficient, report.rate > 1
+    ('stackelberg', 2.0, True)
+
+    Args:
+        opt: gives the players, their geometry, the rule and its settings.
+        game, args, batches: as for `opt.step`.
+        samples: how many calls, each with its own fixed batch and noise, a stochastic game is averaged over.
+            By default 8, or 1 beyond `dense_limit`. The graphs of all are held at once.
+        tolerance: how far a critical point may be, as a share of the weights' norm (taken as 1 at least).
+        dense_limit: up to this many real weights the operators are written out, and all is exact.
+        products, seconds: the budget of the iterations for a larger game, in second-derivative products and
+            in time. They stop at whichever ends first.
+        progress: whether to show a progress bar, which appears after two seconds.
+    """
+    if not isinstance(opt, GameOptimizer):
+        raise TypeError(f"opt is a {type(opt).__name__}. Pass the GameOptimizer itself: analyze(opt, game).")
+    counts = {
+        "samples": (1 if samples is None else samples, 1),
+        "dense_limit": (dense_limit, 0),
+        "products": (products, 100),
+    }
+    for name, (value, least) in counts.items():
+        if type(value) is not int or value < least:
+            raise ValueError(f"{name}={value!r} is not valid. Give a whole number of at least {least}.")
+    check_number("tolerance", tolerance)
+    check_number("seconds", seconds, positive=True)
+
+    from riemgame.analysis.budget import Budget
+    from riemgame.analysis.point import Point
+    from riemgame.analysis.run import run
+
+    budget = Budget(products, seconds, progress)
+    with budget.bar:
+        point = Point(opt, game, args, batches, budget)
+        with point.preserved():
+            return run(opt, point, budget, samples, dense_limit, tolerance)

@@ -1,0 +1,51 @@
+"""How much work an analysis may do, and its progress bar."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm.auto import tqdm
+
+
+class Spent(Exception):
+    """The share of the budget that an iteration was given is used up."""
+
+
+def progress_bar(name: str, unit: str, shown: bool) -> tqdm:
+    """One that appears only if the work takes a while."""
+    return tqdm(desc=name, unit=f" {unit}", delay=2, leave=False, disable=not shown)
+
+
+class Budget:
+    """Counts second-derivative products and seconds. Only work inside a `share` is ever cut short."""
+
+    def __init__(self, products: int, seconds: float, progress: bool) -> None:
+        self.products, self.seconds, self.progress = products, seconds, progress
+        self.used = 0
+        self._start = time.monotonic()
+        self._limits = [(math.inf, math.inf)]
+        self.bar = progress_bar("analyze", "products", progress)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    def spend(self) -> None:
+        products, seconds = self._limits[-1]
+        if self.used >= products or self.elapsed() >= seconds:
+            raise Spent
+        self.used += 1
+        self.bar.update()
+
+    @contextmanager
+    def share(self, fraction: float) -> Iterator[None]:
+        """Run a block on this fraction of what is left, and leave it quietly when that is spent."""
+        products, seconds = self._limits[-1] if len(self._limits) > 1 else (self.products, self.seconds)
+        now = self.elapsed()
+        self._limits.append((self.used + int(fraction * (products - self.used)), now + fraction * (seconds - now)))
+        try:
+            yield
+        except Spent:
+            pass
+        finally:
+            self._limits.pop()

@@ -1,0 +1,62 @@
+"""A game's derivatives at one point, averaged over fixed samples, as arrays."""
+
+from collections.abc import Callable
+from copy import copy
+
+import numpy as np
+
+from riemgame.analysis.budget import Budget
+from riemgame.analysis.space import Space
+from riemgame.evaluation import Evaluation
+from riemgame.losses import OPPONENT, PLAYERS
+from riemgame.tangent import Tangent
+
+
+class Local:
+    """Every derivative has the descent sign, and comes from the `Evaluation` that a rule would get."""
+
+    def __init__(self, evaluations: list[Evaluation], budget: Budget) -> None:
+        self._evaluations, self._budget = evaluations, budget
+        self.spaces = {}
+        for player in PLAYERS:
+            gradients = [e.grad(player) for e in evaluations]
+            at = gradients[0].at
+            used = [slot for slot in at.player.slots if any(slot in g.parts for g in gradients)]
+            self.spaces[player] = Space(at, used)
+
+    def by_sample(self) -> list["Local"]:
+        alone = [copy(self) for _ in self._evaluations]
+        for local, e in zip(alone, self._evaluations, strict=True):
+            local._evaluations = [e]
+        return alone
+
+    def gradient(self, player: str) -> np.ndarray:
+        return self._mean(player, lambda e: e.grad(player))
+
+    def norm(self, player: str, z: np.ndarray) -> float:
+        return max(self.spaces[player].inner(z, z), 0) ** 0.5
+
+    def product(self, player: str, mover: str, z: np.ndarray, mix: float | None = None) -> np.ndarray:
+        """How the gradient of `player` changes as `mover` goes along the tangent part of `z`."""
+        length = np.linalg.norm(z)  # taken out, so that nothing underflows in the game's precision
+        if length == 0:
+            return np.zeros(self.spaces[player].size)
+        self._budget.spend()
+        v = self.spaces[mover].tangent(np.ravel(z) / length)
+        if mover == player:
+            return length * self._mean(player, lambda e: e.hessian(player, v))
+        return length * self._mean(player, lambda e: e.cross(player, v, mix=mix))
+
+    def adjoint(self, player: str, z: np.ndarray) -> np.ndarray:
+        """The adjoint of the player's cross product: the same loss, differentiated in the other order."""
+        return -self.product(OPPONENT[player], player, z, mix=PLAYERS.index(player))
+
+    def _mean(self, player: str, derivative: Callable[[Evaluation], Tangent]) -> np.ndarray:
+        space = self.spaces[player]
+        total = sum(space.array(derivative(e)) for e in self._evaluations)
+        if not np.isfinite(total).all():
+            raise ValueError(
+                f"A derivative of the {player} player's loss is not finite here. Check the weights and the data "
+                "for NaN, and the game for a square root, a norm or a logarithm at 0."
+            )
+        return space.project(np.divide(total, len(self._evaluations)))  # rounding leaves a normal part

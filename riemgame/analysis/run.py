@@ -1,0 +1,64 @@
+"""One analysis, from the survey of the game to the finished report."""
+
+from riemgame.analysis.advice import numbers_of
+from riemgame.analysis.budget import Budget
+from riemgame.analysis.linear_step import method_of
+from riemgame.analysis.locate import Location, locate
+from riemgame.analysis.model import Model, matrix_free
+from riemgame.analysis.point import Point
+from riemgame.analysis.predict import Predictor
+from riemgame.analysis.report import Analysis
+from riemgame.analysis.survey import Survey, survey
+from riemgame.optimizer import GameOptimizer
+from riemgame.rule import rule_name
+
+
+def run(
+    opt: GameOptimizer, point: Point, budget: Budget, samples: int | None, dense_limit: int, tolerance: float
+) -> Analysis:
+    facts = survey(point, samples, dense_limit)
+    exact = facts.size <= dense_limit
+    budget.bar.total = budget.used + (2 * facts.size if exact else budget.products - budget.used)
+    here, notes = locate(point, facts, budget, exact, tolerance)
+    method, settings = method_of(opt, here.model)
+    report = Analysis(here.kind, rule_name(opt.rule), numbers_of(settings), here.gradient_norm, exact, here.distance)
+    report.curvature = _curvature(here)
+    report.notes = [*notes, *facts.doubts, *facts.notes, *_scope(opt, point, facts)]
+    unconverged = here.curvatures.unconverged
+
+    def predict(model: Model) -> None:
+        predictor = Predictor(report, here, model, facts, budget)
+        predictor.run(method, settings)
+        unconverged.extend(predictor.unconverged)
+
+    if exact and not here.boundary:
+        predict(here.model)
+    elif not here.boundary:
+        point.visit(facts.samples, lambda local: predict(matrix_free(local, point.zero_sum)))
+    report.products, report.converged = budget.used, not unconverged
+    if unconverged:
+        report.notes.append(
+            f"Only estimates: the iterations for {', '.join(dict.fromkeys(unconverged))} did not converge within "
+            f"products={budget.products} and seconds={budget.seconds:g}."
+        )
+    return report
+
+
+def _curvature(here: Location) -> dict[str, float]:
+    curvatures = here.curvatures
+    least = {f"{name}_min": each.value for name, each in curvatures.least.items()}
+    return least | {f"{name}_max": value for name, value in curvatures.largest.items()} | {"B_norm": curvatures.cross}
+
+
+def _scope(opt: GameOptimizer, point: Point, facts: Survey) -> list[str]:
+    """Notes on how the analysed game differs from the one that is trained."""
+    notes = []
+    if facts.stochastic and facts.samples > 1:
+        notes.append(f"The game is stochastic. The figures are for its mean over {facts.samples} fixed samples.")
+    elif facts.stochastic:
+        notes.append("The game is stochastic. The figures are for one sample; a class needs samples=2 or more.")
+    if not point.zero_sum:
+        notes.append("The game has two losses, and the paper's theorems are for zero-sum games.")
+    if any(group.get("weight_decay") for group in opt.param_groups):
+        notes.append("Weight decay is left out. To include it, add its penalty to the game instead.")
+    return notes
