@@ -51,16 +51,12 @@ def orthogonal_groups(module: nn.Module) -> list[dict[str, Any]]:
 def groups_of(params: Params, player: str) -> list[Options]:
     """A player's groups, as new dicts."""
     if isinstance(params, Tensor | nn.Module | dict | set):
-        fix = (
-            "module.parameters()" if isinstance(params, nn.Module) else "a list of tensors or of group dicts"
-        )
+        fix = "module.parameters()" if isinstance(params, nn.Module) else "a list of tensors or of group dicts"
         raise TypeError(f"{player}_params is a {type(params).__name__}. Pass {fix}.")
     items: list[Any] = list(params)
     dicts = [item for item in items if isinstance(item, dict)]
     if dicts and len(dicts) < len(items):
-        raise TypeError(
-            f"{player}_params mixes tensors and group dicts. Wrap the tensors: {{'params': [...]}}."
-        )
+        raise TypeError(f"{player}_params mixes tensors and group dicts. Wrap the tensors: {{'params': [...]}}.")
     groups = [normalised(group, player) for group in dicts or [{"params": items}]]
     if not any(group["params"] for group in groups):
         raise ValueError(
@@ -81,9 +77,7 @@ def normalised(group: Options, player: str | None) -> Options:
     params = group["params"]
     if isinstance(params, set):
         raise TypeError("A group's 'params' is a set, whose order changes between runs. Use a list.")
-    return _split_names(
-        group | {"player": own, "params": [params] if isinstance(params, Tensor) else list(params)}
-    )
+    return _split_names(group | {"player": own, "params": [params] if isinstance(params, Tensor) else list(params)})
 
 
 def _split_names(group: Options) -> Options:
@@ -105,9 +99,7 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], where: str) -> No
     known = sorted(set(known))
     for key in given:
         if key not in known:
-            hint = "".join(
-                f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(key), known, 1)
-            )
+            hint = "".join(f" Did you mean {near!r}?" for near in difflib.get_close_matches(str(key), known, 1))
             raise TypeError(f"Unknown option {key!r} {where}.{hint} Known: {', '.join(known) or 'none'}.")
 
 
@@ -136,9 +128,7 @@ def take_slots(group: Options, index: int, earlier: list[Options]) -> list[Slot]
             for k in {*group, *owner} - {"params", "param_names", "name", *_SCHEDULERS}
             if group.get(k) != owner.get(k)
         ]:
-            raise ValueError(
-                f"{label} is also in an earlier group with another {min(differing)!r}. Keep it in one."
-            )
+            raise ValueError(f"{label} is also in an earlier group with another {min(differing)!r}. Keep it in one.")
     group["params"] = [slot.param for _, slot in kept]
     if "param_names" in group:
         group["param_names"] = [name for name, _ in kept]
@@ -148,26 +138,16 @@ def take_slots(group: Options, index: int, earlier: list[Options]) -> list[Slot]
 def _check_tensor(param: Any, label: str) -> None:
     if not isinstance(param, Tensor):
         raise TypeError(f"{label} is a {type(param).__name__}. A player is made of tensors.")
-    if (
-        type(param).__name__ == "DTensor"
-        or hasattr(param, "_is_flat_param")
-        or hasattr(param, "_fsdp_flattened")
-    ):
+    if type(param).__name__ == "DTensor" or hasattr(param, "_is_flat_param") or hasattr(param, "_fsdp_flattened"):
         raise TypeError(
             f"{label} is sharded by FSDP (or is a DTensor), which is not supported. Use DDP, or no wrapper."
         )
     if nn.parameter.is_lazy(param) or param.is_meta:
-        raise ValueError(
-            f"{label} has no values yet. Run or materialise its module before making the optimizer."
-        )
+        raise ValueError(f"{label} has no values yet. Run or materialise its module before making the optimizer.")
     if not (param.is_floating_point() or param.is_complex()):
-        raise TypeError(
-            f"{label} has dtype {param.dtype}, which has no gradient. Use a floating-point tensor."
-        )
+        raise TypeError(f"{label} has dtype {param.dtype}, which has no gradient. Use a floating-point tensor.")
     if not param.is_leaf:
-        raise ValueError(
-            f"{label} is computed from other tensors. Pass those, or detach().requires_grad_() it."
-        )
+        raise ValueError(f"{label} is computed from other tensors. Pass those, or detach().requires_grad_() it.")
 
 
 def blocks_of(group: Options, index: int, base: Base, slots: list[Slot]) -> list[Block]:
@@ -182,16 +162,16 @@ def blocks_of(group: Options, index: int, base: Base, slots: list[Slot]) -> list
             tag = "euclidean"
         manifold = None
         if tag is not None:
-            # geoopt users often give each parameter its own instance of one stateless manifold.
-            same = (type(tag), repr(tag)) if isinstance(tag, nn.Module) and not tag.state_dict() else id(tag)
-            manifold = manifolds[same] = manifolds.get(same) or manifold_of(tag)
+            manifold = manifolds.get(id(tag)) or manifold_of(tag)
+            if isinstance(tag, nn.Module) and not tag.state_dict():
+                # geoopt users often give each parameter its own instance of one stateless manifold.
+                manifold = manifolds.setdefault((type(tag), repr(manifold)), manifold)
+            manifolds[id(tag)] = manifold
             try:
                 manifold.check(param)
             except ValueError as error:
                 raise ValueError(f"{slot.label} cannot lie on the manifold {manifold!r}. {error}") from error
-        plain = manifold is None or (
-            manifold.flat and not group.get("metric") and not group.get("retraction")
-        )
+        plain = manifold is None or (manifold.flat and not group.get("metric") and not group.get("retraction"))
         key = (param.device, param.dtype) if plain else (param.device, param.dtype, param.shape, id(manifold))
         if key not in blocks and plain:
             blocks[key] = Block(index, base, [])

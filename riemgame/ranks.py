@@ -32,15 +32,13 @@ class Ranks:
                 param.detach().copy_(value)
             self._agreed = len(params)
 
-    def total(
-        self, slots: list[Slot], parts: Parts, losses: dict[str, Tensor]
-    ) -> tuple[Parts, dict[str, Tensor]]:
+    def total(self, slots: list[Slot], parts: Parts, losses: dict[str, Tensor]) -> tuple[Parts, dict[str, Tensor]]:
         """The sums over ranks. A slot has a part in the result if it has one on any rank."""
         local = [parts[slot] if slot in parts else torch.zeros_like(slot.param) for slot in slots]
         flags = [float(slot in parts) for slot in slots]
-        used = torch.ones(len(slots), device=next(iter(losses.values())).device)
-        if not all(flags):
-            used = torch.tensor(flags, device=used.device)
+        like = (local or list(losses.values()))[0].real
+        dtype = torch.promote_types(like.dtype, torch.float32)  # so that the flags share a bucket
+        used = like.new_ones(len(slots), dtype=dtype) if all(flags) else like.new_tensor(flags, dtype=dtype)
         *sums, used = self._sum([*local, *losses.values(), used])
         summed = dict(zip(slots, sums, strict=False))
         if tracing():
@@ -62,9 +60,7 @@ class Ranks:
         for (_, dtype), indices in buckets.items():
             flat = torch.cat([tensors[index].reshape(-1).to(dtype) for index in indices])
             if tracing():
-                flat = collectives.wait_tensor(
-                    collectives.all_reduce(flat, "sum", self.group or dist.group.WORLD)
-                )
+                flat = collectives.wait_tensor(collectives.all_reduce(flat, "sum", self.group or dist.group.WORLD))
             else:
                 dist.all_reduce(flat, group=self.group)
             for index, piece in zip(indices, flat.split([tensors[i].numel() for i in indices]), strict=True):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from riemgame.optimizer import GameOptimizer
 
 FORMAT = 1
+_SETTINGS = ("options", "tau", "max_grad_norm", "cross")
+_ENTRIES = ("rule", *_SETTINGS, "skipped_steps", "tensors", "param_groups", "state", "rule_state")
 _STRUCTURE = ("params", "param_names", "player", "base", *TAGS)
 
 
@@ -26,18 +28,11 @@ def save(optimizer: "GameOptimizer", groups: list[dict[str, Any]]) -> dict[str, 
     return {
         "format": FORMAT,
         "rule": rule_name(optimizer.rule),
-        "options": _plain(optimizer.options),
-        "tau": _plain(optimizer.tau),
-        "max_grad_norm": _plain(optimizer.max_grad_norm),
-        "cross": optimizer.cross,
+        **{key: _plain(getattr(optimizer, key)) for key in _SETTINGS},
         "skipped_steps": optimizer.skipped_steps,
         "tensors": [description for _, description in _described(optimizer, groups)],
         "param_groups": [
-            {
-                key: _plain(value)
-                for key, value in group.items()
-                if key not in _STRUCTURE or key == "param_names"
-            }
+            {key: _plain(value) for key, value in group.items() if key not in _STRUCTURE or key == "param_names"}
             | {
                 "player": group["player"],
                 "base": _base_name(group),
@@ -45,9 +40,7 @@ def save(optimizer: "GameOptimizer", groups: list[dict[str, Any]]) -> dict[str, 
             }
             for group in groups
         ],
-        "state": {
-            index[id(param)]: dict(optimizer.state[param]) for param in params if optimizer.state.get(param)
-        },
+        "state": {index[id(param)]: dict(optimizer.state[param]) for param in params if optimizer.state.get(param)},
         "rule_state": dict(optimizer._rule_state),
     }
 
@@ -56,6 +49,7 @@ def load(optimizer: "GameOptimizer", groups: list[dict[str, Any]], saved: dict[s
     """Copy `saved` into the live tensors and groups, once all of it is known to fit."""
     described = _described(optimizer, groups)
     _check_structure(optimizer, groups, [description for _, description in described], saved)
+    saved = {key: value if key in ("state", "rule_state") else _plain(value) for key, value in saved.items()}
     build_rule(optimizer.rule, dict(saved["options"]))
     check_number("tau", saved["tau"], positive=True)
     for group, theirs in zip(groups, saved["param_groups"], strict=True):
@@ -64,12 +58,10 @@ def load(optimizer: "GameOptimizer", groups: list[dict[str, Any]], saved: dict[s
     states = [_converted(slot, saved["state"].get(number, {})) for number, (slot, _) in enumerate(described)]
     device = optimizer._params[0].device
     rule_state = {key: value.to(device, copy=True) for key, value in saved["rule_state"].items()}
-    options, tau, clip, cross, skipped = (
-        saved[k] for k in ("options", "tau", "max_grad_norm", "cross", "skipped_steps")
-    )
 
-    optimizer.options, optimizer.tau, optimizer.max_grad_norm, optimizer.cross = options, tau, clip, cross
-    optimizer._skips.count = skipped
+    for key in _SETTINGS:
+        setattr(optimizer, key, saved[key])
+    optimizer._skips.count = saved["skipped_steps"]
     for group, theirs in zip(groups, saved["param_groups"], strict=True):
         group.update({key: value for key, value in theirs.items() if key not in _STRUCTURE})
     for (slot, _), state in zip(described, states, strict=True):
@@ -87,13 +79,12 @@ def _check_structure(
     saved: dict[str, Any],
 ) -> None:
     if "format" not in saved:
-        raise ValueError(
-            f"This is no state of a GameOptimizer: it has the keys {list(saved)} and no 'format'."
-        )
+        raise ValueError(f"This is no state of a GameOptimizer: it has the keys {list(saved)} and no 'format'.")
     if saved["format"] != FORMAT:
-        raise ValueError(
-            f"The state has format {saved['format']!r}, and this riemgame reads {FORMAT}. Upgrade it."
-        )
+        raise ValueError(f"The state has format {saved['format']!r}, and this riemgame reads {FORMAT}. Upgrade it.")
+    for key in _ENTRIES:
+        if key not in saved:
+            raise ValueError(f"The state lacks {key!r}. Nothing was loaded: pass all that state_dict() gave.")
 
     def compare(what: str, theirs: Any, ours: Any) -> None:
         if theirs != ours:
@@ -130,9 +121,7 @@ def _converted(slot: Slot, state: dict[str, Tensor]) -> dict[str, Tensor]:
         elif value.shape == slot.param.shape:
             converted[key] = torch.empty_like(slot.param, dtype=working_dtype(slot)).copy_(value)
         else:
-            raise ValueError(
-                f"The saved {key!r} of {slot.label} has shape {tuple(value.shape)}. Nothing was loaded."
-            )
+            raise ValueError(f"The saved {key!r} of {slot.label} has shape {tuple(value.shape)}. Nothing was loaded.")
     return converted
 
 
@@ -152,11 +141,13 @@ def _base_name(group: dict[str, Any]) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """Schedulers leave NumPy numbers in groups, which `weights_only=True` rejects."""
+    """A copy without the NumPy numbers that schedulers leave in groups, which `weights_only=True` rejects."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(_plain(item) for item in value)
+    if isinstance(value, Tensor):
+        return value.detach().clone()
     if isinstance(value, bool) or not isinstance(value, Real):
         return value
     return int(value) if isinstance(value, Integral) else float(value)

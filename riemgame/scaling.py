@@ -8,10 +8,10 @@ from torch import Tensor
 
 
 def current_scale(scaler: Any, like: Tensor) -> Tensor | None:
-    """The loss scale as a scalar on the device of `like`, or None without an enabled scaler."""
+    """The loss scale as a float64 scalar on the device of `like`, or None without an enabled scaler."""
     if scaler is None or not scaler.is_enabled():
         return None
-    return scaler.scale(torch.ones((), dtype=torch.float32, device=like.device))
+    return scaler.scale(torch.ones((), dtype=torch.float64, device=like.device))
 
 
 def update_scale(scaler: Any, skipped: Tensor, like: Tensor) -> None:

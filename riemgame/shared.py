@@ -18,14 +18,12 @@ class SharedOptimizer(torch.optim.Optimizer):
     def _become_optimizer(self) -> None:
         """Set up torch's hook tables, without the checks of its constructor, which knows one player only."""
         torch.optim.Optimizer.__setstate__(self, {})
-        del self.defaults["differentiable"]
+        self.defaults.pop("differentiable", None)
 
     def __getstate__(self) -> dict[str, Any]:
         """All but hooks, a scheduler's wrapper around `step`, and the last step's tensors."""
         dropped = ("step", "_last")
-        return {
-            k: v for k, v in self.__dict__.items() if k not in dropped and not k.startswith("_optimizer_")
-        }
+        return {k: v for k, v in self.__dict__.items() if k not in dropped and not k.startswith("_optimizer_")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -43,9 +43,7 @@ class Called:
         params: list[Tensor] | None = None,
     ) -> None:
         if not callable(game):
-            raise TypeError(
-                f"The game is a {type(game).__name__}. Pass the function itself: opt.step(game, *args)."
-            )
+            raise TypeError(f"The game is a {type(game).__name__}. Pass the function itself: opt.step(game, *args).")
         if batches is not None and not hasattr(batches, "__next__"):
             raise TypeError(
                 f"batches= is a {type(batches).__name__}, which would start again at every step. "

@@ -1,5 +1,6 @@
 """Adam and AdamW."""
 
+from numbers import Real
 from typing import Any, ClassVar
 
 import torch
@@ -17,7 +18,8 @@ class Adam(Base):
     def check(self, options: Options) -> None:
         super().check(options)
         betas = options["betas"]
-        if not (isinstance(betas, tuple | list) and len(betas) == 2 and all(0 <= beta < 1 for beta in betas)):
+        pair = isinstance(betas, tuple | list) and len(betas) == 2
+        if not (pair and all(isinstance(beta, Real | Tensor) and 0 <= beta < 1 for beta in betas)):
             raise ValueError(f"betas={betas!r} is not valid. Give two numbers, each at least 0 and below 1.")
 
     def buffers(self, options: Options) -> tuple[str, ...]:
@@ -25,14 +27,16 @@ class Adam(Base):
 
     def direction(self, grads: list[Tensor], state: Buffers, options: Options) -> list[Tensor]:
         if not tracing():
-            directions = [torch.zeros_like(moment) for moment in state["exp_avg"]]
+            # Zeros, but NaN for the guard where g² overflows: the v that it leaves would stall Adam for good.
+            pairs = zip(grads, state["exp_avg"], strict=True)
+            directions = [torch.mul(g, g, out=torch.empty_like(moment)).mul_(0) for g, moment in pairs]
             self._fused(directions, grads, state, -1.0, options | {"weight_decay": 0.0})
             return directions
         (beta1, beta2), directions = options["betas"], []
         for index, g in enumerate(grads):
             step = state["step"][index].add_(1).double()
             m = state["exp_avg"][index].mul_(beta1).add_((1 - beta1) * g)
-            v = state["exp_avg_sq"][index].mul_(beta2).add_((1 - beta2) * g * g)
+            v = state["exp_avg_sq"][index].mul_(beta2).add_((1 - beta2) * g.square())
             if options["amsgrad"]:
                 v = state["max_exp_avg_sq"][index].clamp_(min=v)
             d = m / (1 - beta1**step) / ((v / (1 - beta2**step)).sqrt() + options["eps"])
@@ -52,8 +56,7 @@ class Adam(Base):
     ) -> None:
         """torch's fused kernel, which walks memory in order and so needs equal strides throughout."""
         grads = [
-            g if g.stride() == w.stride() else torch.empty_like(w).copy_(g)
-            for w, g in zip(weights, grads, strict=True)
+            g if g.stride() == w.stride() else torch.empty_like(w).copy_(g) for w, g in zip(weights, grads, strict=True)
         ]
         torch._foreach_add_(state["step"], 1)
         kernel: Any = torch._fused_adamw_ if self.decoupled else torch._fused_adam_

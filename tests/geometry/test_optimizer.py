@@ -49,7 +49,6 @@ def test_sga_keeps_stacked_geoopt_weights_on_their_manifold(tag, shape, dtype, b
         assert geometry(tag).manifold.deviation(weight.detach()) <= 64 * torch.finfo(single).eps
 
 
-@pytest.mark.xfail(strict=True, reason="GameOptimizer merges tags whose geoopt repr is the same")
 def test_products_that_print_alike_in_geoopt_stay_apart():
     tags = [geoopt.ProductManifold((geoopt.Sphere(), n), (geoopt.Sphere(), 5 - n)) for n in (2, 3)]
     a, b = (geoopt.ManifoldParameter(torch.randn(5), manifold=tag) for tag in tags)
