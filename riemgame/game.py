@@ -117,20 +117,24 @@ class Game:
         return carried
 
     def _end_trial(self) -> None:
-        step = self._step
         while self._trials:
             origin, weights = self._trials.pop()
-            player = origin.player
-            for block in player.curved:
-                for key in block.base.transported:
-                    states = {slot: step.optimizer.state.get(slot.param, {}) for slot in block.slots}
-                    own = {slot: state[key] for slot, state in states.items() if slot in weights and key in state}
-                    for slot, part in Tangent(step.position(player.name), own).moved(origin).parts.items():
-                        own[slot].copy_(part)
+            self._carry_state_back(origin, weights)
             for slot, weight in weights.items():
                 slot.param.copy_(weight)
-            step.positions[player.name] = origin
-            step.moves += 1
+            self._step.positions[origin.player.name] = origin
+            self._step.moves += 1
+
+    def _carry_state_back(self, origin: Position, moved: Parts) -> None:
+        """Transport the base's tangent vectors from the end of a trial to its start."""
+        step = self._step
+        here = step.position(origin.player.name)
+        for block, slots, _ in here.batches(moved):
+            for key in block.base.buffers(step.settings.groups[block.group]):
+                if key in block.base.transported:
+                    buffers = {slot: step.buffer(slot, key) for slot in slots}
+                    for slot, part in Tangent(here, buffers).moved(origin).parts.items():
+                        buffers[slot].copy_(part)
 
     def _finish(self) -> None:
         self._end_trial()

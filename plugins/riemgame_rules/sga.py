@@ -18,7 +18,7 @@ class SGA(Rule):
     deterministic game. With two losses, B is the cross-gradient of (L_min - τL_max)/(1 + τ).
 
     `align` chooses the sign of θ at each step (Balduzzi et al., 2018), so that the correction points away
-    from an unstable critical point. `align_bias` is their ε, which favours the positive sign.
+    from an unstable critical point. `align_bias` favours the positive sign.
     """
 
     theta: float
@@ -61,7 +61,7 @@ class SGA(Rule):
         refuse_boundary("sga", group)
 
     def _sign(self, e: Evaluation, tau: Scalar, u: Tangent, v: Tangent, bv: Tangent, bu: Tangent) -> Tensor:
-        """The sign of ⟨ξ, grad H⟩⟨Aᵀξ, grad H⟩/d + ε.
+        """The sign of ⟨ξ, grad H⟩⟨Aᵀξ, grad H⟩/d + `align_bias`.
 
         ξ = (u, τv) is the τ-GDA field, A the antisymmetric part of its Jacobian, H = ½‖ξ‖², and d the
         number of weights.

@@ -30,11 +30,12 @@ class Arena:
         )
         self.frozen = [draw(2), draw(2)]
         self.unused = [draw(3).requires_grad_(), draw(3).requires_grad_()]
-        x, y = (
+        players: list[list[dict[str, Any]]] = [
             [{"params": [flat, frozen]}, {"params": [unit, unused], "manifold": "sphere"}]
             for (flat, unit), frozen, unused in zip((self.x, self.y), self.frozen, self.unused, strict=True)
-        )
-        self.opt = GameOptimizer(x, y, rule=rule, **{"lr": 0.05, "tau": 2.0} | options)
+        ]
+        options = {"lr": 0.05, "tau": 2.0, **options}
+        self.opt = GameOptimizer(*players, rule=rule, **options)
 
     def __call__(self, scale: Tensor | float = 1.0) -> Tensor:
         x, y = self._offsets()
