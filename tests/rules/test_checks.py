@@ -6,7 +6,7 @@ import geoopt
 import pytest
 
 import riemgame
-from riemgame import Rule, Tangent, hookimpl, registry
+from riemgame import Rule, Tangent, hookimpl
 from riemgame.testing import check_rule, parametrize_checks, plugin_checks
 from riemgame_geometry import Box
 
@@ -129,7 +129,7 @@ def test_an_option_that_hides_one_of_a_base_is_caught():
         check_rule(Clashing())
 
 
-def test_a_plugin_is_checked_on_its_own_factories_even_where_names_clash(monkeypatch):
+def test_a_plugin_is_checked_on_its_own_factories_even_where_names_clash(own_registry):
     class Faulty:
         @hookimpl
         def riemgame_register_rules(self, register):
@@ -148,9 +148,6 @@ def test_a_plugin_is_checked_on_its_own_factories_even_where_names_clash(monkeyp
         def riemgame_register_retractions(self, register):
             register("polar", lambda manifold, metric: lambda x, u: x + u, manifold="sphere")
 
-    known = list(registry.plugins())
-    monkeypatch.setattr("riemgame.registry.plugins", lambda: known)
-    monkeypatch.setattr("riemgame.testing.plugin.plugins", lambda: known)
     riemgame.register_plugin(Faulty(), "faulty")
     checks = plugin_checks("faulty")
     assert list(checks) == ["rule-gda", "manifold-ball", "metric-sphere-plain", "retraction-sphere-polar"]

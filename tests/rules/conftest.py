@@ -1,0 +1,12 @@
+import pytest
+
+from riemgame import registry
+
+
+@pytest.fixture
+def own_registry():
+    """The list of plugins, which forgets what the test registers."""
+    known = registry.plugins()
+    before = list(known)
+    yield known
+    known[:] = before
