@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from riemgame import Evaluation, Game, Options, Rule, Tangent, check_number
+from riemgame import Game, Options, Rule, check_number
 from riemgame_rules.checks import check_choice, refuse_boundary
 
 
@@ -25,14 +25,8 @@ class Hamiltonian(Rule):
         first = game.evaluate(order=2 if self.sampling == "shared" else 1)
         second = first if self.sampling == "shared" else game.evaluate(order=2)
         u, v = first.grad("min"), first.grad("max")
-        hx, hy = pullback(second, u, v)
+        hx, hy = second.pullback(u, v)  # grad H
         game.move(min=hx + self.consensus * u, max=hy + self.consensus * v)
 
     def check_group(self, group: Options) -> None:
         refuse_boundary("hamiltonian", group)
-
-
-def pullback(e: Evaluation, u: Tangent, v: Tangent) -> tuple[Tangent, Tangent]:
-    """Jᵀ(u, v), with J the Jacobian of the two players' gradients. At (u, v) = those gradients it is grad H."""
-    # Transposing takes each cross term from the opponent's loss, which `mix` selects with its sign turned.
-    return e.hessian("min", u) - e.cross("min", v, mix=1), e.hessian("max", v) - e.cross("max", u, mix=0)

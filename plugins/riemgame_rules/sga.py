@@ -6,7 +6,6 @@ from torch import Tensor
 
 from riemgame import Evaluation, Game, Options, Rule, Scalar, Tangent, check_number
 from riemgame_rules.checks import check_choice, refuse_boundary
-from riemgame_rules.hamiltonian import pullback
 
 
 @dataclass
@@ -66,7 +65,7 @@ class SGA(Rule):
         ξ = (u, τv) is the τ-GDA field, A the antisymmetric part of its Jacobian, H = ½‖ξ‖², and d the
         number of weights.
         """
-        hx, hy = pullback(e, u, tau**2 * v)
+        hx, hy = e.pullback(u, tau**2 * v)
         growth = (u.inner(hx) + tau * v.inner(hy)).double()
         turn = -(1 + tau) / 2 * (tau * bv.inner(hx) + bu.inner(hy)).double()
         size = sum(part.numel() for side in (u, v) for part in side.parts.values())
