@@ -12,6 +12,7 @@ from riemgame.guard import SkippedStepWarning
 from riemgame.hooks import Register, hookimpl
 from riemgame.losses import Losses
 from riemgame.optimizer import GameOptimizer
+from riemgame.products import matmul
 from riemgame.registry import PluginWarning, lookup, register_plugin, registered
 from riemgame.rule import Rule, check_number
 from riemgame.tangent import Tangent
@@ -43,6 +44,7 @@ __all__ = [
     "check_number",
     "hookimpl",
     "lookup",
+    "matmul",
     "nonzero",
     "orthogonal_groups",
     "readable",

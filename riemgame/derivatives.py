@@ -25,7 +25,7 @@ class Graph:
 
     def __init__(self, outcome: Outcome, scale: Tensor | None) -> None:
         self.losses = {key: loss if scale is None else loss * scale for key, loss in outcome.losses.items()}
-        self._slopes: dict[tuple[str, str], Parts] = {}
+        self._slopes: list[tuple[str | Scalar, list[Slot], Parts]] = []
 
     def objective(self, player: str, mix: Scalar | None = None) -> Tensor:
         if "f" in self.losses:
@@ -43,12 +43,15 @@ class Graph:
             parts |= differentiate([self.objective(player, mix)], None, own, retain=index < len(slots))
         return parts
 
-    def slope(self, player: str, mix: Scalar | None, mover: str, slots: list[Slot]) -> Parts:
-        """The gradient of the player's objective in the mover's slots, with a graph of its own."""
-        key = ("f" if "f" in self.losses else player if mix is None else "mixed", mover)
-        if key not in self._slopes or key[0] == "mixed":
-            self._slopes[key] = differentiate([self.objective(player, mix)], None, slots, retain=True, create=True)
-        return self._slopes[key]
+    def slope(self, player: str, mix: Scalar | None, slots: list[Slot]) -> Parts:
+        """The gradient of the player's objective in these slots, with a graph of its own."""
+        which = "f" if "f" in self.losses else player if mix is None else mix
+        for objective, covered, parts in self._slopes:
+            if objective is which and covered is slots:
+                return parts
+        parts = differentiate([self.objective(player, mix)], None, slots, retain=True, create=True)
+        self._slopes.append((which, slots, parts))
+        return parts
 
     def product(self, slope: Parts, along: Parts, slots: list[Slot], plus: Tensor | None) -> Parts:
         """∇(⟨slope, along⟩ + plus), in one backward pass."""

@@ -36,6 +36,8 @@ class Evaluation:
         self._players = players if order == 1 else PLAYERS
         self._at = {name: step.position(name) for name in self._players}
         self._slots = {name: step.players[name].trainable() for name in self._players}
+        # Where both players' products will be wanted, one backward pass gives both first derivatives.
+        self._both = self._slots["min"] + self._slots["max"] if order == len(players) == 2 else None
         self._samples = [step.source.draw() for _ in range(step.accumulate)]
         self._euclidean: dict[str, Parts] = {}
         self._grads: dict[str, Tangent] = {}
@@ -75,10 +77,34 @@ class Evaluation:
 
     def hessian(self, player: str, v: Tangent) -> Tangent:
         """The Riemannian Hessian of the player's loss in its own weights, applied to `v`."""
-        at, gradient = self._at[self._checked(player)], self._gradient(player)
+        return self._with_curvature(self._checked(player), v, self._product(player, player, v, None))
+
+    def pullback(self, u: Tangent, v: Tangent) -> tuple[Tangent, Tangent]:
+        """Jᵀ(u, v), with J the Jacobian of (grad("min"), grad("max")), in one backward pass."""
+        if not self._exact:  # each cross term comes from the opponent's loss, which `mix` selects with its sign turned
+            x, y = self.cross("min", v, mix=1), self.cross("max", u, mix=0)
+            return self.hessian("min", u) - x, self.hessian("max", v) - y
+        along = u.moved(self._at["min"]).parts | descent(v.moved(self._at["max"]).parts, "max")
+
+        def exact(graph: Graph) -> Parts:
+            x, y = (self._slope(graph, player) for player in PLAYERS)
+            return graph.product(x | y, along, self._slots["min"] + self._slots["max"], None)
+
+        parts = scaled(*self._total(PLAYERS, exact))
+        x, y = ({slot: parts[slot] for slot in self._slots[player] if slot in parts} for player in PLAYERS)
+        return self._with_curvature("min", u, x), self._with_curvature("max", v, y)
+
+    def _with_curvature(self, player: str, v: Tangent, product: Parts) -> Tangent:
+        """A Euclidean product with the player's Hessian along `v`, as a Riemannian one."""
+        at, gradient = self._at[player], self._gradient(player)
         curved = {slot: part for slot, part in v.moved(at).parts.items() if slot in at.weights and slot in gradient}
         bend = at.map(curved, lambda b, slots, x, u: curvature(b.metric, x, b.stack([gradient[s] for s in slots]), u))
-        return at.gradient(added(self._product(player, player, v, None), bend))
+        return at.gradient(added(product, bend))
+
+    def _slope(self, graph: Graph, player: str) -> Parts:
+        """The Euclidean gradient of the player's objective, with a graph of its own."""
+        parts = graph.slope(player, None, self._both or self._slots[player])
+        return {slot: parts[slot] for slot in self._slots[player] if slot in parts}
 
     def _checked(self, player: str) -> str:
         if player not in self._players:
@@ -92,7 +118,7 @@ class Evaluation:
             def gradient(graph: Graph) -> Parts:
                 if not self._held:
                     return graph.gradients({player: slots})
-                return {s: g.detach() for s, g in graph.slope(player, None, player, slots).items()}
+                return {s: g.detach() for s, g in self._slope(graph, player).items()}
 
             self._take_gradients((player,), gradient)
         return self._euclidean[player]
@@ -125,7 +151,7 @@ class Evaluation:
         along, slots = v.moved(self._at[mover]).parts, self._slots[player]
 
         def exact(graph: Graph) -> Parts:
-            slope = graph.slope(player, mix, mover, self._slots[mover])
+            slope = graph.slope(player, mix, self._both or self._slots[mover])
             return graph.product(slope, along, slots, graph.objective(player) if plus_gradient else None)
 
         if self._exact:

@@ -70,6 +70,7 @@ class GameOptimizer(SharedOptimizer):
         **options: Any,
     ) -> None:
         check_number("lr", lr)
+        self._owner = self
         self.tau, self.max_grad_norm, self.cross, self.scaler = tau, max_grad_norm, cross, scaler
         self._rule = build_rule(rule, options)
         self.options = options_of(self._rule)
@@ -82,7 +83,6 @@ class GameOptimizer(SharedOptimizer):
         self.defaults = {"lr": lr, "base": base} | {k: options.get(k, v) for k, v in bases[0].defaults.items()}
         self.state, self.param_groups = defaultdict(dict), []
         self._become_optimizer()
-        self._owner = self
         self._players = {name: Player(name) for name in PLAYERS}
         self._params: list[Tensor] = []
         self._rule_state: dict[str, Tensor] = {}
@@ -99,7 +99,7 @@ class GameOptimizer(SharedOptimizer):
     @tau.setter
     def tau(self, tau: float) -> None:
         check_number("tau", tau, positive=True)
-        self._tau = float(tau)
+        self._owner._tau = float(tau)  # Lightning's wrapper is a subclass that forwards reads only
 
     @property
     def rule(self) -> Rule:
@@ -164,7 +164,7 @@ class GameOptimizer(SharedOptimizer):
         """
         from riemgame.compiled import CompiledStep
 
-        return CompiledStep(self, game, static)
+        return CompiledStep(self._owner, game, static)
 
     def project(self) -> None:
         """Move each tagged tensor, unless it is frozen, in place to the nearest point of its manifold."""

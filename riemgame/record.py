@@ -44,7 +44,11 @@ class Record:
         """Keep the norms right when `.grad`, which a direction may consist of, is zeroed in place."""
         for name, g in self.gradients.items():
             if isinstance(g, Tangent):
-                parts = {s: part.clone() if part is s.param.grad else part for s, part in g.parts.items() if s in g.at.weights}
+                parts = {
+                    s: part.clone() if part is s.param.grad else part
+                    for s, part in g.parts.items()
+                    if s in g.at.weights
+                }
                 if flat := [slot for slot in g.parts if slot not in parts]:
                     parts.update(zip(flat, torch._foreach_norm([g.parts[slot] for slot in flat]), strict=True))
                 self.gradients[name] = Tangent(g.at, parts)

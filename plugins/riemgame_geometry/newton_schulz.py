@@ -28,7 +28,7 @@ def by_series(y: Tensor, eps: float) -> Tensor | None:
             degree += 1
         terms, weight = e, TAYLOR[degree]
         for power in range(degree - 1, 0, -1):  # Horner's rule
-            terms, weight = _hermitian_addmm(e, e, terms, beta=TAYLOR[power], alpha=weight), 1
+            terms, weight = addmm(e, e, terms, beta=TAYLOR[power], alpha=weight), 1
         y = addmm(y, y, terms, alpha=weight)
         if done:
             return y
@@ -72,22 +72,8 @@ def _schedule(low: float, high: float, eps: float) -> list[tuple[float, float]]:
 def _residual(y: Tensor) -> tuple[Tensor, float]:
     """E = YᴴY − I, and the largest ‖E‖_F of the batch."""
     one = _identity(y.shape[-1], y.dtype)
-    e = gram(y, y) - one if y.shape[-2] > LONG else _hermitian_addmm(one, y.mH, y, beta=-1, alpha=1)
+    e = gram(y, y) - one if y.shape[-2] > LONG else addmm(one, y.mH, y, beta=-1, alpha=1)
     return e, (torch.linalg.vector_norm(e) if e.ndim == 2 else torch.linalg.matrix_norm(e).max()).item()
-
-
-def _hermitian_addmm(c: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
-    """βC + αAB, known to be Hermitian. Of a large one, the blocks under the diagonal are only mirrored."""
-    size = b.shape[-1]
-    if size < 192 or b.ndim > 2:
-        return addmm(c, a, b, beta=beta, alpha=alpha)
-    result = beta * c
-    width = -(-size // 4)
-    for start in range(0, size, width):
-        stop = start + width
-        result[start:stop, start:].addmm_(a[start:stop], b[:, start:], alpha=alpha)
-        result[stop:, start:stop] = result[start:stop, stop:].mH
-    return result
 
 
 @functools.lru_cache(maxsize=32)

@@ -35,6 +35,8 @@ class Guarded:
         calls = tuple(plan.calls)
 
         def play(samples: list[Args]) -> tuple[bool, Any]:
+            if not torch.compiler.is_compiling():
+                raise CompileError("Dynamo is switched off, as by TORCHDYNAMO_DISABLE or a stance. Use opt.step.")
             aux = None
             for index, players in calls:
                 value = game(*samples[index])

@@ -79,7 +79,6 @@ class Program:
             options["fallback_random"] = True  # Inductor's own random numbers are slow on a CPU
         if self._tiny:
             options |= {"cpp.simdlen": 1, "cpp.threads": 1}
-        import os; options |= eval(os.environ.get("RG_OPT", "{}"))
         try:
             with torch.no_grad(), torch._C._DisableAutocast():
                 return torch._inductor.standalone_compile(

@@ -6,25 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from riemgame.products import gains
+
 aten = torch.ops.aten
 
 
-def _small_product(a: Tensor, b: Tensor) -> Any:
-    """A matrix product as a sum of products, which fuses with its neighbours, if a library call costs more."""
-    sizes = sorted((a.shape[-2], a.shape[-1], b.shape[-1]))
-    if a.dtype not in (torch.float32, torch.float64) or sizes[0] * sizes[1] > 64 or sizes[0] == 0:
+def _product(a: Tensor, b: Tensor) -> Any:
+    """A thin product as a sum, which fuses with its neighbours, and a large one by the faster library."""
+    least, middle, _ = sorted((a.shape[-2], a.shape[-1], b.shape[-1]))
+    if a.dtype in (torch.float32, torch.float64) and 0 < least * middle <= 64:
+        return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2).contiguous()
+    return torch.ops.riemgame.matmul(a, b) if gains(a, b) else NotImplemented
+
+
+def _affine(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    product = _product(a, b) if beta != 0 else NotImplemented
+    if product is NotImplemented:
         return NotImplemented
-    return (a.unsqueeze(-1) * b.unsqueeze(-3)).sum(-2)
-
-
-def _small_affine(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
-    product = _small_product(a, b) if beta != 0 else NotImplemented
-    return product if product is NotImplemented else torch.add(bias if beta == 1 else beta * bias, product, alpha=alpha)
+    return torch.add(product if alpha == 1 else alpha * product, bias, alpha=beta)
 
 
 REWRITES: dict[Any, Callable[..., Any]] = {
-    aten.mm.default: _small_product,
-    aten.bmm.default: _small_product,
-    aten.addmm.default: _small_affine,
-    aten.baddbmm.default: _small_affine,
+    aten.mm.default: _product,
+    aten.bmm.default: _product,
+    aten.addmm.default: _affine,
+    aten.baddbmm.default: _affine,
 }

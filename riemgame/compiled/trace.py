@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
@@ -58,6 +60,14 @@ class StandIns(TorchDispatchMode):
         return self.pairs[id(tensor)][1]
 
 
+class _DenseEmbeddings(TorchFunctionMode):
+    """A step makes sparse gradients dense anyway, and a trace cannot hold them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        dense = {"sparse": False} if func in (functional.embedding, functional.embedding_bag) else {}
+        return func(*args, **(kwargs or {}) | dense)
+
+
 def rehearse(function: Callable[[], object]) -> None:
     """Run `function` on shapes alone."""
     mode = FakeTensorMode()
@@ -71,7 +81,7 @@ def trace(function: Callable[[], list[Tensor]]) -> Trace:
     stand_ins = StandIns(mode)
 
     def recorded() -> list[Tensor]:
-        with stand_ins:
+        with stand_ins, _DenseEmbeddings():
             return function()
 
     with mode:

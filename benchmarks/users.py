@@ -1,0 +1,160 @@
+"""Games of stock torch layers, as users write them, through the views, `opt.step` and `opt.compile`."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate, relu, softplus
+
+import riemgame
+from benchmarks import peers
+from benchmarks.harness import Side, Workload, our_sides
+
+ADAM = {"lr": 2e-4, "betas": (0.5, 0.999)}
+
+
+class Gan(nn.Module):
+    """The non-saturating game on one batch of real samples and new noise."""
+
+    real: Tensor
+
+    def __init__(self, g: nn.Module, d: nn.Module, real: Tensor, noise_shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.g, self.d, self.noise_shape = g, d, (len(real), *noise_shape)
+        self.register_buffer("real", real)
+
+    def fake(self) -> Tensor:
+        return self.g(torch.randn(self.noise_shape, device=self.real.device))
+
+    def critic_loss(self) -> Tensor:
+        with torch.no_grad():
+            fake = self.fake()
+        return softplus(-self.d(self.real)).mean() + softplus(self.d(fake)).mean()
+
+    def generator_loss(self) -> Tensor:
+        return softplus(-self.d(self.fake())).mean()
+
+    def forward(self) -> riemgame.Losses:
+        return riemgame.Losses(self.generator_loss, self.critic_loss)
+
+
+def _our_sides(gan: Gan, critic: Callable[[nn.Module], object], **options: object) -> list[Side]:
+    def build() -> tuple[riemgame.GameOptimizer, Gan]:
+        own = copy.deepcopy(gan)
+        return riemgame.GameOptimizer(own.g.parameters(), critic(own.d), rule="alternating", **options), own
+
+    opt, own = build()
+    views = Side("views", peers.alternating_loop(own.critic_loss, own.generator_loss, opt.min, opt.max), [])
+    sides = [views, *our_sides(build)]
+    views.held, views.weights = list(own.buffers()), [p for group in opt.param_groups for p in group["params"]]
+    return sides
+
+
+def _against_adams(gan: Gan) -> Workload:
+    own = copy.deepcopy(gan)
+    adams = [torch.optim.Adam(net.parameters(), fused=True, **ADAM) for net in (own.g, own.d)]
+    loop = peers.alternating_loop(own.critic_loss, own.generator_loss, *adams)
+    peer = Side("two fused Adams", loop, list(own.parameters()), held=list(own.buffers()))
+    # Adam's first step is the sign of the gradient, which rounding flips where that is next to zero.
+    return Workload([peer, *_our_sides(gan, nn.Module.parameters, base="adam", **ADAM)], tolerance=0.1)
+
+
+def tiny(device: torch.device) -> Workload:
+    """Perceptrons of 16 units on points in the plane."""
+    g, d = (nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, n)) for n in (2, 1))
+    return _against_adams(Gan(g, d, torch.randn(32, 2) + 2, (2,)).to(device))
+
+
+def bilinear(device: torch.device) -> Workload:
+    """f = ⟨x, y⟩ in R³, where nothing hides the optimizer's own cost."""
+    start = torch.randn(2, 3, device=device)
+
+    def build() -> tuple[riemgame.GameOptimizer, Callable[[], Tensor]]:
+        x, y = (row.clone().requires_grad_() for row in start)
+        return riemgame.GameOptimizer([x], [y], lr=1e-3), partial(torch.dot, x, y)
+
+    x, y = (row.clone().requires_grad_() for row in start)
+    descend, ascend = torch.optim.SGD([x], 1e-3), torch.optim.SGD([y], 1e-3, maximize=True)
+
+    def loop() -> None:
+        descend.zero_grad()
+        ascend.zero_grad()
+        torch.dot(x, y).backward()
+        descend.step()
+        ascend.step()
+
+    return Workload([Side("two SGDs", loop, [x, y]), *our_sides(build, ways=("opt.step", "step()", "step.run"))])
+
+
+def dcgan(device: torch.device) -> Workload:
+    """DCGAN on 64×64 colour images, 64 channels wide, at batch 64."""
+    g: list[nn.Module] = [nn.ConvTranspose2d(100, 512, 4, bias=False)]
+    d: list[nn.Module] = [nn.Conv2d(3, 64, 4, 2, 1, bias=False), nn.LeakyReLU(0.2)]
+    for wide, narrow in ((512, 256), (256, 128), (128, 64), (64, 3)):
+        g += [nn.BatchNorm2d(wide), nn.ReLU(), nn.ConvTranspose2d(wide, narrow, 4, 2, 1, bias=False)]
+    for n in (64, 128, 256):
+        d += [nn.Conv2d(n, 2 * n, 4, 2, 1, bias=False), nn.BatchNorm2d(2 * n), nn.LeakyReLU(0.2)]
+    nets = nn.Sequential(*g, nn.Tanh()), nn.Sequential(*d, nn.Conv2d(512, 1, 4, bias=False))
+    return _against_adams(Gan(*nets, torch.rand(64, 3, 64, 64) * 2 - 1, (100, 1, 1)).to(device))
+
+
+class _Block(nn.Module):
+    """A residual block that doubles or halves the side of the image."""
+
+    def __init__(self, channels_in: int, channels_out: int, up: bool) -> None:
+        super().__init__()
+        self.up = up
+        self.first = nn.Conv2d(channels_in, channels_out, 3, padding=1)
+        self.second = nn.Conv2d(channels_out, channels_out, 3, padding=1)
+        self.skip = nn.Conv2d(channels_in, channels_out, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = interpolate(x, scale_factor=2) if self.up else x
+        x = self.second(relu(self.first(relu(x)))) + self.skip(x)
+        return x if self.up else avg_pool2d(x, 2)
+
+
+class _Tall(nn.Module):
+    """Shows geoopt's tall matrix to a layer as the weight that it expects."""
+
+    def __init__(self, shape: torch.Size) -> None:
+        super().__init__()
+        self.shape, self.wide = shape, shape[0] <= shape[1:].numel()
+
+    def forward(self, tall: Tensor) -> Tensor:
+        return (tall.T if self.wide else tall).reshape(self.shape)
+
+
+def resnet(device: torch.device) -> Workload:
+    """A ResNet GAN on 64×64 colour images at batch 16, with every weight of the critic orthogonal."""
+    widths = [32, 64, 128, 256, 256]
+    pairs = list(zip(widths, widths[1:], strict=False))
+    g = nn.Sequential(nn.Linear(128, 256 * 16), nn.Unflatten(1, (256, 4, 4)))
+    g.extend(
+        [*(_Block(b, a, up=True) for a, b in reversed(pairs)), nn.ReLU(), nn.Conv2d(32, 3, 3, padding=1), nn.Tanh()]
+    )
+    d = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), *(_Block(a, b, up=False) for a, b in pairs))
+    d.extend([nn.ReLU(), nn.Flatten(), nn.Linear(256 * 16, 1)])
+    gan = Gan(g, d, torch.rand(16, 3, 64, 64) * 2 - 1, (128,)).to(device)
+    riemgame.GameOptimizer(g.parameters(), riemgame.orthogonal_groups(d), lr=0)  # projects the critic
+
+    own = copy.deepcopy(gan)
+    layers, weights = [m for m in own.d.modules() if isinstance(m, nn.Conv2d | nn.Linear)], []
+    for layer in layers:
+        view = _Tall(layer.weight.shape)
+        tall = peers.stiefel(layer.weight.flatten(1).T if view.wide else layer.weight.flatten(1))
+        nn.utils.parametrize.register_parametrization(layer, "weight", nn.Identity())
+        layer.parametrizations.weight.original, layer.parametrizations.weight[0] = tall, view
+        weights.append(tall.T if view.wide else tall)
+    opts = torch.optim.SGD(own.g.parameters(), 0.01), peers.geoopt.optim.RiemannianSGD(own.d.parameters(), 0.01)
+    loop = peers.alternating_loop(own.critic_loss, own.generator_loss, *opts)
+    weights = [*own.g.parameters(), *weights, *(layer.bias for layer in layers)]
+
+    def critic(net: nn.Module) -> object:
+        orthogonal, rest = riemgame.orthogonal_groups(net)
+        return [orthogonal | {"metric": "euclidean"}, rest]
+
+    peer = Side("geoopt loop", loop, weights, held=list(own.buffers()))
+    return Workload([peer, *_our_sides(gan, critic, lr=0.01)], tolerance=0.05)

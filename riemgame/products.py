@@ -1,0 +1,58 @@
+"""Large float32 matrix products through oneDNN, on CPUs where it beats the BLAS that torch calls.
+
+On an AMD CPU, MKL leaves AVX-512 unused, and takes twice as long.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+
+LEAST_PRODUCTS = 1 << 22
+"""Under this many multiplications a matrix, oneDNN's set-up costs more than it gains."""
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` for matrices or batches of them, by the faster library for this CPU."""
+    if gains(a, b) and not (a.requires_grad or b.requires_grad):
+        return torch.ops.riemgame.matmul(a, b)
+    return a @ b
+
+
+def gains(a: Tensor, b: Tensor) -> bool:
+    """Whether oneDNN is faster for this product. The answer depends on no timing, so runs repeat exactly."""
+    return (
+        a.shape[-2] * a.shape[-1] * b.shape[-1] >= LEAST_PRODUCTS
+        and a.is_cpu
+        and a.dtype == b.dtype == torch.float32
+        and a.ndim <= 3
+        and a.shape[:-2] == b.shape[:-2]
+        and (a.stride(-1) == 1 or b.shape[-1] >= 128)  # it copies a transposed left factor
+        and _blas_is_slow()
+    )
+
+
+@functools.cache
+def _blas_is_slow() -> bool:
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return libraries and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim == 2:
+        # Its fast kernels need a dense right factor, in either order.
+        weight = b.T if b.is_contiguous() else b.T.contiguous()
+        return torch.ops.mkldnn._linear_pointwise.default(a, weight, None, "none", [], "")
+    if len(a) == 1:
+        return _product(a[0], b[0]).unsqueeze(0)
+    result = a.new_empty((*a.shape[:-1], b.shape[-1]))
+    for left, right, out in zip(a, b, result, strict=True):
+        out.copy_(_product(left, right))
+    return result
+
+
+_library = torch.library.Library("riemgame", "FRAGMENT")
+_library.define("matmul(Tensor a, Tensor b) -> Tensor", tags=[torch.Tag.flexible_layout])
+_library.impl("matmul", _product, "CPU")
+_library.impl("matmul", lambda a, b: a.new_empty((*a.shape[:-1], b.shape[-1])), "Meta")
