@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from riemgame.analysis.linear_step import LinearStep, Method, Settings
-from riemgame.analysis.model import Model
-from riemgame.losses import OPPONENT, PLAYERS
+from riemgame.analysis.model import Model, from_matrices
+from riemgame.losses import PLAYERS
 
 NEAR = 2.0**-40
 """The amplitude for a rule that is linear only in the limit."""
@@ -61,11 +61,9 @@ def _toy(like: Model) -> Model:
     groups = {player: dict.fromkeys(like.groups[player], 3) for player in PLAYERS}
     n = {player: 3 * len(own) for player, own in groups.items()}
     roots = {p: rng.standard_normal((n[p], n[p])) / n[p] ** 0.5 for p in PLAYERS}
-    cross = {p: rng.standard_normal((n[p], n[q])) for p, q in OPPONENT.items()}
-    if like.zero_sum:
-        cross["max"] = -cross["min"].T
+    b, other = rng.standard_normal((2, n["min"], n["max"]))
     hessian = {player: root @ root.T for player, root in roots.items()}
-    return Model(hessian, dict(cross), {p: matrix.T for p, matrix in cross.items()}, groups, like.zero_sum)
+    return from_matrices(hessian, b, None if like.zero_sum else other.T, groups)
 
 
 def _same(actual: np.ndarray, expected: np.ndarray, tolerance: float = 1e-9) -> bool:

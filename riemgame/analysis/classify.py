@@ -25,15 +25,29 @@ def kind_of(curvatures: Curvatures) -> Kind:
     return "stackelberg" if a.positive and s and s.positive else "degenerate"
 
 
-def newton_step(model: Model, relative_error: float, budget: Budget) -> dict[str, np.ndarray] | None:
-    """The way to the critical point of the linearised game, or None if the budget does not reach it."""
-    gradient = np.concatenate(list(model.gradient.values()))
-    if not gradient.any():
-        return model.split(gradient)
-    with budget.share(0.2):
-        step = solve(model.jacobian(), -gradient, relative_error if model.dense else max(1e-5, relative_error))
-        return None if step is None else model.split(step)
-    return None
+def newton_step(model: Model, precision: float, budget: Budget) -> tuple[dict[str, np.ndarray], float]:
+    """The way to the critical point of the linearised game, and the norm of the gradient that it leaves."""
+    gradient, jacobian = np.concatenate(list(model.gradient.values())), model.jacobian()
+    step, left = 0 * gradient, gradient
+    with budget.share(0.15):
+        # Iterative refinement, so that there is an answer when the budget ends.
+        while np.linalg.norm(left) > max(1e-11, precision) * np.linalg.norm(gradient):
+            change = solve(jacobian, -left, precision if model.dense else 1e-3)
+            after = left if change is None else gradient + jacobian @ (step + change)
+            if not np.linalg.norm(after) < 0.99 * np.linalg.norm(left):
+                break
+            step, left = step + change, after
+    parts = model.split(step)
+    return {player: model.lift(player, z) for player, z in parts.items()}, float(np.linalg.norm(left))
+
+
+def widen_by_residual(curvatures: Curvatures, residual: float) -> None:
+    """Allow for the gradient that Newton's step left: near x³, a gradient r goes with a curvature √(2f‴r).
+
+    f‴ is not known, and is taken to be of the order of the second derivatives.
+    """
+    for least in curvatures.least.values():
+        least.error += 2 * (residual * curvatures.scale) ** 0.5
 
 
 def widen_by_drift(here: Curvatures, there: Curvatures) -> None:
@@ -63,8 +77,8 @@ def gradient_error(local: Local) -> float:
     samples = local.by_sample()
     if len(samples) == 1:
         return np.nan
-    means = {player: local.gradient(player) for player in local.spaces}
-    squares = sum(local.norm(p, one.gradient(p) - mean) ** 2 for one in samples for p, mean in means.items())
+    mean = local.gradient()
+    squares = sum(local.norm({p: g - mean[p] for p, g in one.gradient().items()}) ** 2 for one in samples)
     return (squares / len(samples) / (len(samples) - 1)) ** 0.5
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from riemgame.analysis.budget import Budget, Spent
 from riemgame.analysis.model import Model, Operator, operator
-from riemgame.analysis.solvers import lowest, solve
+from riemgame.analysis.solvers import CONVERGED, Lowest, lowest, solve
 from riemgame.analysis.survey import Survey
 
 
@@ -43,7 +43,9 @@ class Curvatures:
 class Spectra:
     """Measures symmetric operators of a model, and keeps the names of those that did not converge."""
 
-    def __init__(self, model: Model, survey: Survey, budget: Budget) -> None:
+    def __init__(self, model: Model, survey: Survey, budget: Budget, accuracy: float = 1e-5) -> None:
+        """An iteration stops once its sign is certain and its residual is `accuracy` times its value."""
+        self._accuracy = accuracy
         self._model, self._survey, self._budget = model, survey, budget
         self.unconverged: list[str] = []
 
@@ -70,17 +72,21 @@ class Spectra:
         return -self._least(name, player, -matrix, share).value
 
     def _least(self, name: str, player: str, matrix: Operator, share: float, floor: float = 0) -> Least:
-        found = lowest(self._model, player, matrix, max(floor, self._survey.floor), self._budget, share)
-        if not found.converged:
+        floor, found, root = max(floor, self._survey.floor), Lowest(), matrix.shape[0] ** 0.5
+        done = False
+        with self._budget.share(share):
+            for found in lowest(self._model, player, matrix, floor):
+                if done := found.residual <= min(self._accuracy, 0.1 / root) * abs(found.value):
+                    break
+        if not done and found.tolerance > max(CONVERGED, floor):
             self.unconverged.append(name)
-        direction = {} if found.vector is None else {player: found.vector}
         # A random start holds about 1/√n of each eigenvector, and the iteration only favours the lower ones.
-        return Least(found.value, 0.0, found.residual * matrix.shape[0] ** 0.5, direction)
+        return Least(found.value, 0.0, root * found.residual, {} if found.vector is None else {player: found.vector})
 
     def _schur(self, a: Least, largest: float, share: float) -> Least:
         """S = C + BA⁻¹Bᵀ: the curvature that min feels when max answers each of its moves."""
         model, condition = self._model, float(np.fmax(largest, a.value)) / a.value
-        tolerance = self._survey.epsilon if model.dense else min(max(1e-10, 4 * self._survey.epsilon * condition), 0.1)
+        tolerance = self._survey.epsilon if model.dense else min(max(1e-9, 4 * self._survey.epsilon * condition), 0.1)
 
         def answer(x: np.ndarray) -> np.ndarray:
             y = solve(model.hessian["max"], model.adjoint["min"] @ x, tolerance)

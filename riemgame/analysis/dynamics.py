@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -46,9 +47,10 @@ class Dynamics:
         self.bound = math.nan
         """The same for `lr_max`, which its iteration approaches from above."""
 
-    def spectrum(self, settings: Settings, floor: float = 0.0) -> Spectrum:
+    def spectrum(self, settings: Settings, *tolerances: float) -> Spectrum:
+        """An iteration meets each of the `tolerances` in turn."""
         if not self.dense:
-            return self._dominant(settings, floor)
+            return self._dominant(settings, tolerances)
         if not self.affine:
             return Spectrum(self._eigenvalues(settings))
         key = replace(settings, lr=self._natural(settings))
@@ -56,32 +58,34 @@ class Dynamics:
             self._exponents[key] = self._eigenvalues(key) / key.lr
         return Spectrum(settings.lr * self._exponents[key])
 
-    def lr_max(self, settings: Settings, tolerance: float) -> float:
+    def lr_max(self, settings: Settings, tolerance: float, guess: float | None = None) -> float:
         """The γ at which ρ rises through 1, at this τ and θ: 0 if no γ is stable, and inf if every one is."""
         self.bound = math.nan
-        return self._by_formula(settings, tolerance) if self.affine else self._by_search(settings, tolerance)
+        guess = guess if guess and math.isfinite(guess) else None
+        if self.affine:
+            return self._by_formula(settings, tolerance, 1.1 * guess if guess else 100 * self._natural(settings))
+        return self._by_search(settings, tolerance, 0.9 * guess if guess else self._natural(settings))
 
-    def _by_formula(self, settings: Settings, tolerance: float) -> float:
+    def _by_formula(self, settings: Settings, tolerance: float, lr: float) -> float:
         """The least of -2 Re λ/|λ|² over the eigenvalues λ of M. (The paper prints |λ| for |λ|².)
 
         An iteration sees only the eigenvalues that dominate at one γ, so γ is lowered until none objects.
         """
-        lr = 100 * self._natural(settings)
         while True:
             found = self.spectrum(replace(settings, lr=lr), tolerance)
             shifts = found.shifts[abs(found.shifts) > found.error]
             if (shifts.real >= -ROUNDING * abs(shifts).max(initial=0)).any():
                 return 0.0
             limit = float((-2 * lr * shifts.real / abs(shifts) ** 2).min(initial=math.inf))
-            if self.dense or math.isinf(limit) or limit >= self.bound * (1 - 10 * tolerance):
+            if self.dense or math.isinf(limit) or limit >= self.bound * (1 - tolerance):
                 return float(np.fmin(limit, self.bound))
             self.bound = lr = limit
 
-    def _by_search(self, settings: Settings, tolerance: float) -> float:
+    def _by_search(self, settings: Settings, tolerance: float, start: float) -> float:
+        @cache
         def excess(lr: float) -> float:
             return min(self.spectrum(replace(settings, lr=lr), tolerance).excess + ROUNDING, 1e6)
 
-        start = self._natural(settings)
         stable = next((lr for lr in start * 0.25 ** np.arange(14) if excess(lr) < 0), 0.0)
         while 0 < stable < 1e6 * start:
             if excess(2 * stable) >= 0:
@@ -101,7 +105,7 @@ class Dynamics:
         values = np.linalg.eigvals(matrix).astype(complex)
         return values[np.argsort(abs(values))[self._neutral :]]
 
-    def _dominant(self, settings: Settings, floor: float) -> Spectrum:
+    def _dominant(self, settings: Settings, tolerances: tuple[float, ...]) -> Spectrum:
         step = self._step
 
         def apply(z: np.ndarray) -> np.ndarray:
@@ -114,7 +118,7 @@ class Dynamics:
         self.latest = None
         if not unit:
             return Spectrum(np.zeros(1, complex))
-        for values, _, tolerance in arnoldi(operator(apply, step.size), start, "LM", 2, floor, unit):
+        for values, _, tolerance in arnoldi(operator(apply, step.size), start, "LM", 2, tolerances, unit):
             both = np.unique(np.concatenate([values, values.conj()])).astype(complex)
             self.latest = Spectrum(both - 1, tolerance, tolerance * unit * float(abs(values).max()))
         if self.latest is None:

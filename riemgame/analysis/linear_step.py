@@ -80,6 +80,7 @@ class LinearStep:
         self._sizes = [len(param) for param in params] * self._layers
         self.size = sum(self._sizes)
 
+    @torch.inference_mode(False)
     def __call__(self, z: np.ndarray, settings: Settings) -> np.ndarray:
         """NaN where the step is not finite."""
         start = torch.from_numpy(self._method.amplitude * z.reshape(self.size, -1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from operator import methodcaller
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from riemgame.analysis.budget import Budget
 from riemgame.analysis.space import Space
 from riemgame.evaluation import Evaluation
 from riemgame.losses import OPPONENT, PLAYERS
+from riemgame.players import Parts
 from riemgame.tangent import Tangent
 
 
@@ -30,11 +32,16 @@ class Local:
             local._evaluations = [e]
         return alone
 
-    def gradient(self, player: str) -> np.ndarray:
-        return self._mean(player, lambda e: e.grad(player))
+    def gradient(self) -> dict[str, np.ndarray]:
+        return {player: self._mean(player, methodcaller("grad", player)) for player in PLAYERS}
 
-    def norm(self, player: str, z: np.ndarray) -> float:
-        return max(self.spaces[player].inner(z, z), 0) ** 0.5
+    def norm(self, vector: dict[str, np.ndarray]) -> float:
+        """The Riemannian norm of a tangent array for each player."""
+        return max(sum(self.spaces[player].inner(z, z) for player, z in vector.items()), 0) ** 0.5
+
+    def retracted(self, step: dict[str, np.ndarray], factor: float) -> Parts:
+        """The weights that `factor` times the step leads to."""
+        return {s: w for player, z in step.items() for s, w in self.spaces[player].retracted(factor * z).items()}
 
     def product(self, player: str, mover: str, z: np.ndarray, mix: float | None = None) -> np.ndarray:
         """How the gradient of `player` changes as `mover` goes along the tangent part of `z`."""

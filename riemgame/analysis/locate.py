@@ -1,5 +1,6 @@
 """The first half of an analysis: where the point is, and of which kind."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,64 +25,65 @@ class Location:
     curvatures: Curvatures
     gradient_norm: float
     gradient_error: float
-    boundary: list[str]  # the tensors that touch a bound
     distance: float | None = None
     kind: Kind = "not_critical"
-    beyond: Parts | None = None  # weights on the far side of the critical point
+
+
+@dataclass
+class _Nearby:
+    """Weights around a point that has passed for critical."""
+
+    beyond: Parts  # on the far side of the critical point; empty if it is exactly here
+    sides: list[Parts]  # `reach` away, both ways along a random line
+    reach: float
 
 
 def locate(point: Point, survey: Survey, budget: Budget, exact: bool, tolerance: float) -> tuple[Location, list[str]]:
     """The location, and the notes on it."""
 
-    def measure(local: Local, share: float) -> tuple[Model, Curvatures]:
+    def measure(local: Local, share: float, **accuracy: float) -> tuple[Model, Curvatures]:
+        budget.bar.total = budget.used + 2 * survey.size if exact else budget.products
         model = (dense if exact else matrix_free)(local, point.zero_sum)
-        return model, Spectra(model, survey, budget).curvatures(share)
+        return model, Spectra(model, survey, budget, **accuracy).curvatures(share)
 
-    def look(local: Local) -> Location:
+    def look(local: Local) -> tuple[Location, _Nearby | None]:
         model, curvatures = measure(local, 0.4)
-        boundary = [label for space in local.spaces.values() for label in space.on_boundary()]
-        here = Location(model, curvatures, _norm(model, model.gradient), classify.gradient_error(local), boundary)
-        length = max(1.0, float(np.hypot(*(np.linalg.norm(space.weights()) for space in local.spaces.values()))))
+        here = Location(model, curvatures, local.norm(local.gradient()), classify.gradient_error(local))
+        length = max(1.0, math.hypot(*(np.linalg.norm(space.weights()) for space in local.spaces.values())))
         scale, error = curvatures.scale, survey.error(curvatures.scale)
-        if boundary or here.gradient_norm > (tolerance * scale + error) * length:
-            return here
-        step = classify.newton_step(model, error / (scale or 1), budget)
-        here.distance = None if step is None else _norm(model, step)
-        if step is not None and _norm(model, step) > tolerance * length and here.gradient_norm > error * length:
-            return here
-        here.kind = "degenerate"
+        if here.gradient_norm > (tolerance * scale + error) * length:
+            return here, None
+        step, residual = classify.newton_step(model, error / (scale or 1), budget)
+        here.distance = local.norm(step)
+        if here.distance > tolerance * length and here.gradient_norm > error * length:
+            return here, None
+        classify.widen_by_residual(curvatures, residual)
         if survey.stochastic:
             classify.widen_by_sampling(curvatures, model, local)
-        if step is not None and here.distance:
-            here.beyond = {}
-            for player, space in local.spaces.items():
-                here.beyond |= space.retracted(OVERSHOOT * model.lift(player, step[player]))
-        return here
+        return here, _nearby(local, step, OVERSHOOT * here.distance + survey.epsilon**0.5 * length)
 
-    here = point.visit(survey.samples, look)
-    if here.boundary:
-        here.kind = "degenerate"
-        return here, [
-            f"{here.boundary[0]} touches a bound of its set, where the definitions and rates do not apply. "
-            "Hold the entries at the bound fixed in the game, and analyze the rest."
-        ]
-    if here.kind == "not_critical":
+    here, nearby = point.visit(survey.samples, look)
+    if nearby is None:
         return here, _far_notes(here)
-    if here.distance is None:
-        return here, [
-            "Newton's method did not find the critical point: the budget is too low, or the Hessian singular."
-        ]
-    if here.beyond and classify.kind_of(here.curvatures) != "degenerate":
-        _, there = point.visit(survey.samples, lambda local: measure(local, 0.45), at=here.beyond)
-        classify.widen_by_drift(here.curvatures, there)
-    here.beyond = None
-    if not survey.doubts:
-        here.kind = classify.kind_of(here.curvatures)
-    return here, _undecided_notes(here) if here.kind == "degenerate" and not survey.doubts else []
+    here.kind = "degenerate"
+    if survey.doubts:
+        return here, []
+    if classify.kind_of(here.curvatures) != "degenerate":
+        steepest = max(point.visit(survey.samples, lambda it: it.norm(it.gradient()), at=at) for at in nearby.sides)
+        if steepest > here.gradient_norm + 10 * here.curvatures.scale * nearby.reach:
+            return here, ["The gradient jumps next to this point, as at the kink of a ReLU, so it has no class."]
+        if nearby.beyond:
+            _, there = point.visit(survey.samples, lambda local: measure(local, 0.4, accuracy=0.01), at=nearby.beyond)
+            classify.widen_by_drift(here.curvatures, there)
+    here.kind = classify.kind_of(here.curvatures)
+    return here, _undecided_notes(here) if here.kind == "degenerate" else []
 
 
-def _norm(model: Model, vector: dict[str, np.ndarray]) -> float:
-    return float(np.hypot(*(model.norm(player, z) for player, z in vector.items())))
+def _nearby(local: Local, step: dict[str, np.ndarray], reach: float) -> _Nearby:
+    rng = np.random.default_rng(0)
+    line = {player: space.project(rng.standard_normal(space.size)) for player, space in local.spaces.items()}
+    sides = [local.retracted(line, sign * reach / local.norm(line)) for sign in (1, -1)]
+    return _Nearby(local.retracted(step, OVERSHOOT) if local.norm(step) else {}, sides, reach)
 
 
 def _far_notes(here: Location) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -11,7 +12,7 @@ from riemgame.analysis.local import Local
 from riemgame.analysis.space import Space
 from riemgame.losses import OPPONENT, PLAYERS
 
-Operator = np.ndarray | LinearOperator
+Operator: TypeAlias = np.ndarray | LinearOperator
 
 
 @dataclass
@@ -82,7 +83,7 @@ def matrix_free(local: Local, zero_sum: bool) -> Model:
         {p: operator(partial(local.adjoint, p), n[q], n[p]) for p, q in OPPONENT.items()},
         {player: space.groups() for player, space in local.spaces.items()},
         zero_sum,
-        {player: local.gradient(player) for player in PLAYERS},
+        local.gradient(),
         spaces=local.spaces,
     )
 
@@ -100,14 +101,21 @@ def dense(local: Local, zero_sum: bool) -> Model:
         return readers[player] @ np.stack([local.product(player, mover, z) for z in bases[mover].T], axis=1)
 
     hessian = {player: block(player, player) for player in PLAYERS}
-    cross = {"min": block("min", "max")}
-    cross["max"] = -cross["min"].T if zero_sum else block("max", "min")
+    model = from_matrices(hessian, block("min", "max"), None if zero_sum else block("max", "min"), groups)
+    model.gradient = {player: readers[player] @ g for player, g in local.gradient().items()}
+    model.bases = bases
+    return model
+
+
+def from_matrices(
+    hessian: dict[str, np.ndarray], b: np.ndarray, other: np.ndarray | None, groups: dict[str, dict[int, int]]
+) -> Model:
+    """`other` is the max player's cross derivative, or None for that of a zero-sum game."""
+    cross = {"min": b, "max": -b.T if other is None else other}
     return Model(
         {player: (matrix + matrix.T) / 2 for player, matrix in hessian.items()},
         dict(cross),
         {player: matrix.T for player, matrix in cross.items()},
         groups,
-        zero_sum,
-        {player: readers[player] @ local.gradient(player) for player in PLAYERS},
-        bases,
+        other is None,
     )

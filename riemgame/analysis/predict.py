@@ -15,9 +15,9 @@ from riemgame.analysis.linear_step import Method, Settings
 from riemgame.analysis.locate import Location
 from riemgame.analysis.model import Model
 from riemgame.analysis.report import Analysis
-from riemgame.analysis.solvers import CONVERGED
+from riemgame.analysis.solvers import CONVERGED, ROUGH, ladder
 from riemgame.analysis.survey import Survey
-from riemgame.analysis.tuning import Search
+from riemgame.analysis.tuning import Search, corners
 
 
 class Predictor:
@@ -81,9 +81,9 @@ class Predictor:
         guarantees["asymptotic sga"] = theorems.for_asymptotic_sga(curvatures, norm)
 
     def _rates(self, dynamics: Dynamics, settings: Settings) -> None:
-        report, found, last = self._report, None, 0.4 if self._solution else 1.0
-        with self._budget.share(last * 0.6):
-            found = dynamics.spectrum(settings, self._floor)
+        report, found, last = self._report, None, 0.6 if self._solution else 1.0
+        with self._budget.share(0.5 * last):
+            found = dynamics.spectrum(settings, *ladder(self._floor))
         if found := found or dynamics.latest:
             report.rate = 1 + found.excess
             report.eigenvalues = 1 + found.shifts[np.argsort(-abs(1 + found.shifts), kind="stable")]
@@ -91,17 +91,19 @@ class Predictor:
             self.unconverged.append("ρ")
         # Each pass costs a fraction of the next, and leaves an answer if that is cut short.
         reached = math.inf
+        passes = sorted({max(each, self._floor) for each in (ROUGH, 1e-2, CONVERGED, 0)}, reverse=True)
         with self._budget.share(last):
-            for tolerance in [1e-13] if dynamics.dense else np.unique(np.fmax(_PASSES, self._floor))[::-1]:
-                report.lr_max, reached = dynamics.lr_max(settings, tolerance), tolerance
+            for tolerance in [1e-13] if dynamics.dense else passes:
+                report.lr_max, reached = dynamics.lr_max(settings, tolerance, report.lr_max), tolerance
         if reached > max(CONVERGED, self._floor):
             self.unconverged.append("lr_max")
-        if report.lr_max is None and math.isfinite(dynamics.bound):
-            report.lr_max = dynamics.bound
+            if math.isfinite(dynamics.bound):
+                report.lr_max = min(dynamics.bound, report.lr_max or math.inf)
 
     def _tune(self, advice: Advice, behaviour: Behaviour, settings: Settings) -> None:
         """A matrix-free model is gone after this visit, so its search cannot wait for `suggest()`."""
-        search = Search(self._dynamics(behaviour, settings), self._here.curvatures, settings)
+        curvatures = self._here.curvatures
+        search = Search(self._dynamics(behaviour, settings), curvatures, settings)
         if self._here.kind == "neither":
             advice.failure = "This point is no equilibrium, so a run should not converge to it."
         elif self._model.dense:
@@ -109,12 +111,13 @@ class Predictor:
         elif not self._solution:
             advice.failure = "A game beyond dense_limit is tuned only at an equilibrium."
         else:
+            small = Dynamics(corners(self._model, curvatures), behaviour, settings, curvatures.scale, 0)
+            search.follow(Search(small, curvatures, settings))
             with self._budget.share(1):
                 search.run()
             advice.best, advice.failure = search.best, "The budget ended first. Raise products= or seconds=."
 
 
-_PASSES = (0.3, 1e-2, CONVERGED, 0)
 _UNSTABLE = "No lr and tau were found under which this rule converges on the game linearised here."
 _NO_BASE = (
     "The base is not linear in the gradient, as Adam and RMSprop are not, so it has no rate. "

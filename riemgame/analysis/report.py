@@ -53,9 +53,9 @@ class Analysis:
 
     kind: Kind
     rule: str
-    settings: dict[str, float]
-    gradient_norm: float
     exact: bool
+    settings: dict[str, float] = field(default_factory=dict)
+    gradient_norm: float | None = None
     distance: float | None = None
     tau_sufficient: float | None = None
     lr_max: float | None = None
@@ -95,7 +95,9 @@ class Analysis:
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value:.4g}" for name, value in self.settings.items())
-        lines = [_KINDS[self.kind], f"Gradient norm {self.gradient_norm:.3g}; {self._curvatures()}."]
+        lines = [_KINDS[self.kind]]
+        if self.curvature:
+            lines.append(f"Gradient norm {self.gradient_norm:.3g}; {self._curvatures()}.")
         if self.rate is not None:
             about = "" if self.kind in ("nash", "stackelberg", "neither") else ", on the game linearised here,"
             lines.append(f"{self.rule} at {settings}{about} {_pace(self.rate)}.")

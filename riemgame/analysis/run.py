@@ -18,10 +18,15 @@ def run(
 ) -> Analysis:
     facts = survey(point, samples, dense_limit)
     exact = facts.size <= dense_limit
-    budget.bar.total = budget.used + (2 * facts.size if exact else budget.products - budget.used)
+    if facts.boundary:
+        note = (
+            f"{facts.boundary[0]} touches a bound of its set, where the definitions and rates do not apply. "
+            "Make the entries at the bound constants of the game, and analyze the rest."
+        )
+        return Analysis("degenerate", rule_name(opt.rule), exact, products=budget.used, notes=[note])
     here, notes = locate(point, facts, budget, exact, tolerance)
     method, settings = method_of(opt, here.model)
-    report = Analysis(here.kind, rule_name(opt.rule), numbers_of(settings), here.gradient_norm, exact, here.distance)
+    report = Analysis(here.kind, rule_name(opt.rule), exact, numbers_of(settings), here.gradient_norm, here.distance)
     report.curvature = _curvature(here)
     report.notes = [*notes, *facts.doubts, *facts.notes, *_scope(opt, point, facts)]
     unconverged = here.curvatures.unconverged
@@ -31,9 +36,9 @@ def run(
         predictor.run(method, settings)
         unconverged.extend(predictor.unconverged)
 
-    if exact and not here.boundary:
+    if exact:
         predict(here.model)
-    elif not here.boundary:
+    else:
         point.visit(facts.samples, lambda local: predict(matrix_free(local, point.zero_sum)))
     report.products, report.converged = budget.used, not unconverged
     if unconverged:

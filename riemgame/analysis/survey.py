@@ -24,13 +24,14 @@ class Survey:
     epsilon: float  # the relative precision that the dtype and the way of differentiating allow
     scale: float  # the length of a product with a random unit vector
     noise: float  # its measured error
+    boundary: list[str]  # the tensors that touch a bound of their set
     notes: list[str]
     doubts: list[str]  # notes that rule out naming a class
 
     @property
     def floor(self) -> float:
         """The tightest relative tolerance that an iteration can meet."""
-        return max(1e-9, 16 * self.epsilon)
+        return max(1e-8, 16 * self.epsilon)
 
     def error(self, scale: float) -> float:
         """The error of an eigenvalue, where the largest operator has the norm `scale`."""
@@ -42,38 +43,39 @@ class _Probe:
     """The products of all four blocks with the same random vectors at every visit."""
 
     images: np.ndarray
+    fingerprint: np.ndarray
     noise: float
 
 
 def survey(point: Point, samples: int | None, dense_limit: int) -> Survey:
     """It sets `point.cross` to finite differences where autograd fails or is wrong."""
     notes, doubts = [], []
+    calls = 1 if point.random else 2
     try:
-        size, epsilon, differ = point.visit(2 if not point.random else 1, _first_look)
+        size, epsilon, differ, boundary = point.visit(calls, _first_look)
     except SecondDerivativeError as error:
         notes.append(f"{str(error).partition(' Replace it')[0]} Finite differences stand in.")
         point.cross = DIFFERENCES
-        size, epsilon, differ = point.visit(2 if not point.random else 1, _first_look)
+        size, epsilon, differ, boundary = point.visit(calls, _first_look)
     if point.weight_norm and point.cross != DIFFERENCES:
         notes.append("Autograd's Hessian of weight_norm is wrong. Finite differences stand in.")
         point.cross = DIFFERENCES
 
     own = point.visit(1, _probe)
     scale = float(np.linalg.norm(own.images))
-    repeats = np.linalg.norm(point.visit(1, _images) - own.images) <= 4 * own.noise + 8 * epsilon * scale
-    if not repeats:
+    if _differ(own.fingerprint, point.visit(1, _fingerprint), epsilon, 4 * own.noise):
         doubts.append(
             "The game gives other values when its random numbers are replayed. Draw them from a torch generator "
             "or the global NumPy or Python one, and pass data as arguments: its own source was not put back."
         )
-    elif point.cross != DIFFERENCES:
+    elif point.cross != DIFFERENCES and not boundary:
         gap = float(np.linalg.norm(point.visit(1, _images, cross=DIFFERENCES) - own.images))
         if gap > epsilon**0.25 * max(scale, epsilon**0.5) + 4 * own.noise:
             other = point.visit(1, _probe, cross=DIFFERENCES)
             share = gap / max(scale, float(np.linalg.norm(other.images)))
             doubts.append(
-                f"Autograd's second derivatives differ by {100 * share:.2g}% from differences of gradients: the game has a "
-                "kink nearby (ReLU, abs, a clamp), or an operation with a wrong second derivative."
+                f"Autograd's second derivatives differ by {100 * share:.3g}% from differences of gradients: "
+                "the game has a kink nearby, a detached value (as in spectral_norm), or a wrong second derivative."
             )
             if other.noise < gap / 10:
                 doubts[-1] += " Finite differences stand in."
@@ -82,16 +84,27 @@ def survey(point: Point, samples: int | None, dense_limit: int) -> Survey:
     stochastic = point.random or differ
     count = samples or (SAMPLES if stochastic and size <= dense_limit else 1)
     precision = epsilon ** (2 / 3) if point.cross == DIFFERENCES else epsilon
-    return Survey(count, stochastic, size, precision, float(np.linalg.norm(own.images)) / 2, own.noise, notes, doubts)
+    return Survey(
+        count, stochastic, size, precision, float(np.linalg.norm(own.images)) / 2, own.noise, boundary, notes, doubts
+    )
 
 
-def _first_look(local: Local) -> tuple[int, float, bool]:
-    """The game's size and precision, and whether two calls differ, as with a generator of its own."""
+def _first_look(local: Local) -> tuple[int, float, bool, list[str]]:
+    """Size, precision, whether two calls differ (as with a generator of the game's own), and the boundary."""
     slots = [slot for space in local.spaces.values() for slot in space.slots]
     epsilon = max(torch.finfo(slot.param.dtype).eps for slot in slots)
-    seen = [np.concatenate([_images(one), *map(one.gradient, PLAYERS)]) for one in local.by_sample()]
-    differ = np.linalg.norm(seen[0] - seen[-1]) > 64 * epsilon * np.linalg.norm(seen[0])
-    return sum(space.size for space in local.spaces.values()), epsilon, bool(differ)
+    seen = [_fingerprint(one) for one in local.by_sample()]
+    differ = _differ(seen[0], seen[-1], epsilon)
+    boundary = [label for space in local.spaces.values() for label in space.on_boundary()]
+    return sum(space.size for space in local.spaces.values()), epsilon, differ, boundary
+
+
+def _fingerprint(local: Local, images: np.ndarray | None = None) -> np.ndarray:
+    return np.concatenate([_images(local) if images is None else images, *local.gradient().values()])
+
+
+def _differ(first: np.ndarray, second: np.ndarray, epsilon: float, noise: float = 0) -> bool:
+    return bool(np.linalg.norm(first - second) > 64 * epsilon * np.linalg.norm(first) + noise)
 
 
 def _images(local: Local, first: float = 1, second: float = 0) -> np.ndarray:
@@ -105,4 +118,5 @@ def _images(local: Local, first: float = 1, second: float = 0) -> np.ndarray:
 def _probe(local: Local) -> _Probe:
     """Exact products would be linear, so what is left of that is their error."""
     images = _images(local)
-    return _Probe(images, float(np.linalg.norm(_images(local, 0.6, 0.8) - 0.6 * images - 0.8 * _images(local, 0, 1))))
+    noise = _images(local, 0.6, 0.8) - 0.6 * images - 0.8 * _images(local, 0, 1)
+    return _Probe(images, _fingerprint(local, images), float(np.linalg.norm(noise)))
