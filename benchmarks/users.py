@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,8 @@ import riemgame
 from benchmarks import peers
 from benchmarks.harness import Side, Workload, our_sides
 
-ADAM = {"lr": 2e-4, "betas": (0.5, 0.999)}
+# With the usual eps, Adam's first step is the gradient's sign, which rounding flips. It changes no timing.
+ADAM = {"lr": 2e-4, "betas": (0.5, 0.999), "eps": 1e-2}
 
 
 class Gan(nn.Module):
@@ -57,8 +59,7 @@ def _against_adams(gan: Gan) -> Workload:
     adams = [torch.optim.Adam(net.parameters(), fused=True, **ADAM) for net in (own.g, own.d)]
     loop = peers.alternating_loop(own.critic_loss, own.generator_loss, *adams)
     peer = Side("two fused Adams", loop, list(own.parameters()), held=list(own.buffers()))
-    # Adam's first step is the sign of the gradient, which rounding flips where that is next to zero.
-    return Workload([peer, *_our_sides(gan, nn.Module.parameters, base="adam", **ADAM)], tolerance=0.1)
+    return Workload([peer, *_our_sides(gan, nn.Module.parameters, base="adam", **ADAM)], tolerance=0.01)
 
 
 def tiny(device: torch.device) -> Workload:
@@ -130,7 +131,7 @@ class _Tall(nn.Module):
 def resnet(device: torch.device) -> Workload:
     """A ResNet GAN on 64×64 colour images at batch 16, with every weight of the critic orthogonal."""
     widths = [32, 64, 128, 256, 256]
-    pairs = list(zip(widths, widths[1:], strict=False))
+    pairs = list(pairwise(widths))
     g = nn.Sequential(nn.Linear(128, 256 * 16), nn.Unflatten(1, (256, 4, 4)))
     g.extend(
         [*(_Block(b, a, up=True) for a, b in reversed(pairs)), nn.ReLU(), nn.Conv2d(32, 3, 3, padding=1), nn.Tanh()]

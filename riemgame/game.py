@@ -38,7 +38,10 @@ class Game:
         return "f" in values
 
     def evaluate(self, players: tuple[str, ...] = PLAYERS, order: int = 1) -> Evaluation:
-        """Evaluate the game here, on a new sample. `order=2` allows second derivatives, for both players."""
+        """Evaluate the game here, on a new sample, for the gradients of `players`.
+
+        `order=2` allows every first and second derivative; `players` then says whose products to prepare for.
+        """
         if order not in (1, 2) or isinstance(players, str) or not players:
             raise ValueError(f"evaluate({players!r}, order={order!r}) needs a tuple of players and order 1 or 2.")
         return Evaluation(self._step, tuple(players), order)

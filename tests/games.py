@@ -76,12 +76,21 @@ def assert_same(actual, expected, tolerance=0.0):
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
 
 
-RULES = {
+PAPER_RULES = {
     "gda": {"rule": "gda"},
     "alternating": {"rule": "alternating", "n_critic": 2},
     "sga": {"rule": "sga", "theta": 0.3},
     "sga-shared": {"rule": "sga", "theta": 0.3, "sampling": "shared"},
     "sga-asymptotic": {"rule": "sga", "theta": 0.3, "asymptotic": True},
+}
+
+RULES = PAPER_RULES | {
+    "sga-aligned": {"rule": "sga", "theta": 0.3, "align": True},
+    "extragradient": {"rule": "extragradient"},
+    "optimistic": {"rule": "optimistic"},
+    "hamiltonian": {"rule": "hamiltonian"},
+    "competitive": {"rule": "competitive", "tolerance": 1e-14},
+    "lookahead": {"rule": "lookahead", "period": 2},
 }
 
 BASES = {

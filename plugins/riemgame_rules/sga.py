@@ -41,11 +41,12 @@ class SGA(Rule):
         theta: Scalar = self.theta
         tau = game.tau
         mix = tau / (1 + tau)
+        corrected = ("min",) if self.asymptotic else ("min", "max")
         if self.sampling == "shared":
-            first = second = game.evaluate(order=2)
+            first = second = game.evaluate(corrected, order=2)
         else:
             first = game.evaluate(("max",) if self.asymptotic else ("min", "max"))
-            second = game.evaluate(order=2)
+            second = game.evaluate(corrected, order=2)
         v = first.grad("max")  # -η, since every direction has the descent sign
         if self.asymptotic:
             game.move(min=second.adjusted("min", -theta * v, mix=mix), max=v)

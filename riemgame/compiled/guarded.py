@@ -105,6 +105,11 @@ class Interpreted:
         interpreter = fx.Interpreter(graph)
         interpreter.args_iter = iter(inputs)
         for node in graph.graph.nodes:
+            if node.target is torch.ops.higher_order.tag_activation_checkpoint:
+                # As Dynamo leaves it, a checkpoint allows one backward pass only. Its body allows any number.
+                body, *args = interpreter.fetch_args_kwargs_from_env(node)[0]
+                interpreter.env[node] = body(*args)
+                continue
             interpreter.env[node] = value = interpreter.run_node(node)
             if node.target is _ready:
                 yield interpreter.fetch_args_kwargs_from_env(node)[0]

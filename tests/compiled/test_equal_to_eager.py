@@ -1,14 +1,14 @@
 import pytest
 import torch
 
-from games import RULES, Gan, assert_same, example2, snapshot, weights
+from games import PAPER_RULES, Gan, assert_same, example2, snapshot, weights
 from riemgame.compiled import program
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", PAPER_RULES)
 def test_steps_on_batches(rule, device):
     eager, fused = Gan(device=device), Gan(device=device)
-    reference, opt = eager.optimizer(**RULES[rule]), fused.optimizer(**RULES[rule])
+    reference, opt = eager.optimizer(**PAPER_RULES[rule]), fused.optimizer(**PAPER_RULES[rule])
     before, step = weights(opt), opt.compile(fused)
     assert_same(weights(opt), before)
     ours, theirs = fused.batches(), eager.batches()
@@ -45,10 +45,10 @@ def test_run_takes_exactly_n_steps_when_it_unrolls():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", PAPER_RULES)
 def test_a_gpu_step_replays_one_graph_and_never_waits(rule):
     gan = Gan(dtype=torch.float32, device="cuda")
-    opt, real = gan.optimizer(**RULES[rule]), next(gan.batches())[0]
+    opt, real = gan.optimizer(**PAPER_RULES[rule]), next(gan.batches())[0]
     step = opt.compile(lambda: gan(real, torch.randn(8, 2, device="cuda")))
     step.run(4)
     torch.cuda.set_sync_debug_mode("error")

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from games import RULES, leaf
+from games import PAPER_RULES, leaf
 from riemgame import GameOptimizer
 
 
@@ -41,7 +41,7 @@ def test_construction(change, message):
 
 
 @pytest.mark.parametrize("how", ["eager", "compiled"])
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", PAPER_RULES)
 @pytest.mark.parametrize(
     ("game", "message"),
     [
@@ -53,7 +53,7 @@ def test_construction(change, message):
 )
 def test_games(game, message, rule, how):
     x, y = leaf([1, 2]), leaf([3, 4])
-    opt = GameOptimizer([x], [y], lr=0.1, **RULES[rule])
+    opt = GameOptimizer([x], [y], lr=0.1, **PAPER_RULES[rule])
     with pytest.raises((TypeError, ValueError), match=message):
         opt.step(game, x, y) if how == "eager" else opt.compile(game)(x, y)
     assert (x.tolist(), y.tolist(), x.requires_grad, y.requires_grad) == ([1, 2], [3, 4], True, True)
@@ -76,10 +76,10 @@ def test_settings_changed_later(how):
     assert (x.item(), y.item()) == (1, 1)
 
 
-@pytest.mark.parametrize("rule", [name for name in RULES if name != "gda"])
+@pytest.mark.parametrize("rule", [name for name in PAPER_RULES if name != "gda"])
 def test_rules_with_more_than_one_gradient_need_a_game(rule):
     x, y = leaf(1), leaf(1)
-    opt = GameOptimizer([x], [y], lr=0.1, **RULES[rule])
+    opt = GameOptimizer([x], [y], lr=0.1, **PAPER_RULES[rule])
     (x * y).backward()
     for closure in (None, lambda: (x * y).backward()):
         with pytest.raises(ValueError, match="needs a game"):

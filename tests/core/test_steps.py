@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import riemgame
-from games import F64, RULES, Gan, assert_same, example2, leaf, weights
+from games import F64, PAPER_RULES, Gan, assert_same, example2, leaf, weights
 from riemgame import GameOptimizer
 
 
@@ -121,23 +121,23 @@ def test_a_game_ignores_and_keeps_old_gradients():
     assert (x.item(), y.item(), x.grad.item(), y.grad) == (0.9, 1.1, 9, None)
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", PAPER_RULES)
 def test_running_out_of_batches_moves_nothing(rule):
     gan = Gan()
-    opt = gan.optimizer(**RULES[rule])
+    opt = gan.optimizer(**PAPER_RULES[rule])
     before, needed = weights(opt), {"gda": 1, "sga-shared": 1, "alternating": 3}.get(rule, 2)
     with pytest.raises(StopIteration):
         opt.step(gan, batches=iter([next(gan.batches())] * (needed - 1)))
     assert_same(weights(opt), before)
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", PAPER_RULES)
 @pytest.mark.parametrize("how", ["eager", "compiled"])
 def test_frozen_and_unused_tensors_stay_untouched(rule, how):
     x, y = leaf([1.0, 2.0]), leaf([[0.6, 0.8]])
     frozen, unused, spare = torch.ones(1, 2, dtype=F64), leaf([[0.8, 0.6]]), leaf(5.0)
     critic = [{"params": [y, frozen, unused], "manifold": "stiefel"}]
-    opt = GameOptimizer([x, spare], critic, lr=0.1, base="adamw", **RULES[rule])
+    opt = GameOptimizer([x, spare], critic, lr=0.1, base="adamw", **PAPER_RULES[rule])
 
     def game():
         return (x * y * frozen).sum()

@@ -125,7 +125,7 @@ class Products(TorchDispatchMode):
         self.dtypes = []
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.overloadpacket.__name__ in ("mm", "bmm", "addmm", "addmm_", "baddbmm", "dot", "mv"):
+        if op.overloadpacket.__name__ in ("mm", "bmm", "addmm", "addmm_", "baddbmm", "dot", "mv", "matmul"):
             self.dtypes.append(args[0].dtype)
         return op(*args, **(kwargs or {}))
 
