@@ -17,7 +17,6 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
-    "text.parse_math": False,  # A rule's name is text, whatever it holds.
 }
 
 
@@ -67,13 +66,14 @@ def _plot(axes: Any, panel: Panel, colours: dict[str, str]) -> None:
     if (level := 0 if panel.y == "angle" else panel.level) is not None:
         axes.axhline(level, color="black", linewidth=0.6, linestyle=":")
     label = panel.y.replace("_", " ").replace("emd", "EMD").replace("fid ", "FID ")
-    axes.set(xlabel=panel.x, ylabel=label, yscale="log" if panel.log else "linear")
-    axes.set_title(_greek(panel.title), loc="left")
+    axes.set(xlabel=panel.x, ylabel=_label(label), yscale="log" if panel.log else "linear")
+    axes.set_title(_label(panel.title), loc="left")
     if panel.x == "step":
         axes.xaxis.set_major_formatter(need("matplotlib.ticker").EngFormatter(sep=""))
     if list(panel.curves) != [panel.title]:
-        axes.legend(lines, [_greek(name) for name in panel.curves], fontsize=8)
+        axes.legend(lines, [_label(name) for name in panel.curves], fontsize=8)
 
 
-def _greek(text: str) -> str:
-    return text.replace(" tau=", ", τ = ").replace(" asymptotic", ", asymptotic") if " tau=" in text else text
+def _label(text: str) -> str:
+    """A stage's or a column's name as it is shown. Matplotlib would read a formula between dollar signs."""
+    return text.replace(" tau=", ", τ = ").replace("$", r"\$")

@@ -95,6 +95,21 @@ def test_an_image_run_leaves_samples_and_sets_its_table_beside_the_papers(data, 
     assert "MD5" in capsys.readouterr().err
 
 
+def test_a_long_runs_rows_meet_the_papers_and_its_scores_are_drawn_by_time(tmp_path):
+    (tmp_path / "measures.csv").write_text(
+        "stage,step,seconds,f,angle,fid_train,fid_validation,fid_validation_sd,fid_test\n"
+        "pretrain,10000,50,0.3,0.5,40,41,0.5,42\n"
+        "sga tau=5,0,0,0.3,0.5,40,41,0.5,42\n"
+        "sga tau=5,950000,950,0.1,0.2,,,,\n"
+        "sga tau=5,1000000,1000,0.2,0.4,30,31,0.25,32\n"
+        "sga tau=5,1200000,1200,0.05,0.1,20,21,0.5,22\n"
+    )
+    lines = [" ".join(line.split()) for line in MnistExperiment(paper=True).report(tmp_path).splitlines()]
+    assert "| sga tau=5 | 1,000,000 | 1,000 | 0.15 | 0.3 | 30 | 31 ± 0.25 | 32 | 0.02 | 0.16 | 12 | 21 |" in lines
+    assert "| sga tau=5 | 1,200,000 | 1,200 | 0.05 | 0.1 | 20 | 21 ± 0.5 | 22 | | | | |" in lines
+    assert (tmp_path / "figure4.png").exists()
+
+
 def test_warm_up_raises_the_generators_rate_alone():
     trainer = Trainer(GaussianGame(8), torch.device("cpu"), compile=False)
     trainer.begin(Stage("alternating", 1, 0.1, 9, warmup=4), trainer.weights())
@@ -135,6 +150,7 @@ def test_a_third_partys_rule_gets_the_same_measures(tmp_path, add):
         ("--lr nan", "--lr must be finite"),
         ("--tau 0", "--tau takes positive"),
         ("--rule sag", "Unknown rule 'sag'"),
+        ("--rule=", "Unknown rule ''"),
         ("--base adma", "Unknown base 'adma'"),
         ("--theta 0.1", "theta"),
         ("--options momentun=0.9", "momentun"),

@@ -49,7 +49,7 @@ class PaperExperiment(Settings, ABC):
     def plan(self) -> Plan:
         """The default plan with the settings applied."""
         plan = self.default_plan()
-        branches = self._chosen(plan.branches) if self.rule or self.tau else plan.branches
+        branches = plan.branches if self.rule is None and self.tau is None else self._chosen(plan.branches)
         has_theta = any("theta" in stage.options for stage in branches)
 
         def adjusted(stage: Stage) -> Stage:
@@ -67,7 +67,7 @@ class PaperExperiment(Settings, ABC):
 
     def _chosen(self, grid: tuple[Stage, ...]) -> tuple[Stage, ...]:
         """Branches for `rule` and `tau`, modelled on the grid's last one of that rule, with its τγ."""
-        rule = self.rule or "gda"
+        rule = "gda" if self.rule is None else self.rule
         alike = [stage for stage in grid if stage.rule == rule.rpartition(":")[2]]
         model = (
             alike[-1] if alike else replace([s for s in grid if s.rule == "gda"][-1], options=self.options_for(rule))
@@ -83,6 +83,7 @@ class PaperExperiment(Settings, ABC):
     def prepare(self, folder: Path) -> None:
         """Load and try all that the run needs."""
         need("matplotlib")
+        self.device = self.device or self.torch_device.type  # so that settings.json records it
         if self.torch_device.type == "cuda":
             torch.cuda.set_device(self.torch_device)
             if self.tf32:

@@ -71,7 +71,8 @@ class Runner:
         if progress.anchor and progress.step < stage.steps:
             vars(progress).update(progress.anchor, anchor={})
         self.trainer.restore(stage, progress.state)
-        with tqdm(desc=name, initial=progress.step, total=stage.steps, disable=not self.first, mininterval=1) as bar:
+        quiet = not (self.first and stage.steps)
+        with tqdm(desc=name, initial=progress.step, total=stage.steps, disable=quiet, mininterval=1) as bar:
             self._measure(name, progress)
             while progress.step < stage.steps and not progress.diverged:
                 self._advance(stage, progress)
