@@ -37,6 +37,8 @@ def share_repeats(graph: fx.Graph) -> None:
         is_pure = schema.returns and not _writes(node) and torch.Tag.nondeterministic_seeded not in node.target.tags
         if not is_pure or (not is_view and _storages(node) & written):
             continue
+        if any(torch.Tag.inplace_view in getattr(user.target, "tags", ()) for user in node.users):
+            continue  # as by t_(), this very view is about to change
         read = [versions[storage] for source in node.all_input_nodes for storage in _storages(source)]
         key = repr((node.target, node.args, node.kwargs, read))
         if first.setdefault(key, node) is not node:
