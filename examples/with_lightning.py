@@ -5,6 +5,7 @@ from typing import Any
 import lightning
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
 
 import riemgame
 
@@ -23,16 +24,16 @@ class Wgan(lightning.LightningModule):
     def game(self, real: Tensor) -> Tensor:
         return self.D(real).mean() - self.D(self.G(torch.randn_like(real))).mean()
 
-    def training_step(self, real: Tensor) -> None:
+    def training_step(self, batch: list[Tensor]) -> None:
         opt: Any = self.optimizers()
-        self.log("f", opt.step(closure=lambda: self.game(real)), prog_bar=True)  # no backward(), no zero_grad()
+        self.log("f", opt.step(closure=lambda: self.game(*batch)), prog_bar=True)  # no backward(), no zero_grad()
 
 
 torch.manual_seed(0)
 data = torch.tensor([2.0, -1.0]) + 0.5 * torch.randn(4096, 2)
 model = Wgan()
 trainer = lightning.Trainer(max_epochs=5, devices=1, logger=False, enable_checkpointing=False)
-trainer.fit(model, torch.utils.data.DataLoader(list(data), batch_size=128))
+trainer.fit(model, DataLoader(TensorDataset(data), batch_size=128))
 
 samples = model.G(torch.randn(4096, 2)).detach()
 print(f"mean of the data {data.mean(0)}, of the samples {samples.mean(0)}")

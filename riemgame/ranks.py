@@ -60,7 +60,8 @@ class Ranks:
         for (_, dtype), indices in buckets.items():
             flat = torch.cat([tensors[index].reshape(-1).to(dtype) for index in indices])
             if tracing():
-                flat = collectives.wait_tensor(collectives.all_reduce(flat, "sum", self.group or dist.group.WORLD))
+                group: Any = self.group or dist.group.WORLD
+                flat = collectives.wait_tensor(collectives.all_reduce(flat, "sum", group))
             else:
                 dist.all_reduce(flat, group=self.group)
             for index, piece in zip(indices, flat.split([tensors[i].numel() for i in indices]), strict=True):

@@ -59,9 +59,8 @@ def watch_custom_functions(loss: Tensor) -> None:
     """Where autograd would silently drop a second-order term behind `loss`, supply it or raise."""
     for node in nodes_of(loss):
         if isinstance(node, BackwardCFunction):
-            function = node._forward_cls  # type: ignore[attr-defined]
-            node.register_prehook(_with_graphs)  # type: ignore[attr-defined]
-            node.register_hook(partial(_check_backward, function, _keeps_intermediate(node)))  # type: ignore[attr-defined]
+            node.register_prehook(_with_graphs)
+            node.register_hook(_check_backward)
         elif type(node).__name__ == "WeightNormInterfaceBackward0":
             node.register_hook(partial(_weight_norm_backward, node._saved_v, node._saved_g, node._saved_dim))
 
@@ -82,7 +81,9 @@ def _keeps_intermediate(node: Any) -> bool:
     return len(constants) > sum(following is None for following, _ in node.next_functions)
 
 
-def _check_backward(function: Any, intermediate: bool, results: Grads, seeds: Grads) -> None:
+def _check_backward(results: Grads, seeds: Grads) -> None:
+    node: Any = torch._C._current_autograd_node()  # a hook that held its node would keep the graph alive
+    function = node._forward_cls
     given = [result for result in results if result is not None]
     if not (given and torch.is_grad_enabled()):
         return
@@ -90,7 +91,7 @@ def _check_backward(function: Any, intermediate: bool, results: Grads, seeds: Gr
         cause = "is marked once_differentiable"
     elif not any(result.requires_grad for result in given):
         cause = "computes its backward outside autograd"
-    elif intermediate and not any(isinstance(result.grad_fn, BackwardCFunction) for result in given):
+    elif _keeps_intermediate(node) and not any(isinstance(result.grad_fn, BackwardCFunction) for result in given):
         cause = "keeps for its backward a tensor that is neither an input nor an output"
     else:
         return

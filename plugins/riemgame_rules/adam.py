@@ -1,12 +1,11 @@
 """Adam and AdamW."""
 
-from numbers import Real
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from riemgame import Base, Buffers, Options, Scalar, tracing
+from riemgame import Base, Buffers, Options, Scalar, check_number, tracing
 
 
 class Adam(Base):
@@ -18,9 +17,12 @@ class Adam(Base):
     def check(self, options: Options) -> None:
         super().check(options)
         betas = options["betas"]
-        pair = isinstance(betas, tuple | list) and len(betas) == 2
-        if not (pair and all(isinstance(beta, Real | Tensor) and 0 <= beta < 1 for beta in betas)):
-            raise ValueError(f"betas={betas!r} is not valid. Give two numbers, each at least 0 and below 1.")
+        if not (isinstance(betas, tuple | list) and len(betas) == 2):
+            raise ValueError(f"betas={betas!r} is not valid. Give two numbers.")
+        for beta in betas:
+            check_number("betas", beta)
+            if beta >= 1:
+                raise ValueError(f"betas={betas!r} is not valid. Each must be below 1.")
 
     def buffers(self, options: Options) -> tuple[str, ...]:
         return ("step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 4 if options["amsgrad"] else 3]

@@ -33,7 +33,7 @@ def wrapped(model, **options):
     return lambda real, noise: d(real).mean() - d(g(noise)).mean()
 
 
-def by_rule(device, options, ddp=None, compiled=False, accumulate=1, two_losses=False):
+def by_rule(device, options, ddp=None, accumulate=1, two_losses=False):
     model = Gan(seed=rank(), device=device)  # the first rank's weights count
     zero_sum = model if ddp is None else wrapped(model, **ddp)
 
@@ -42,11 +42,19 @@ def by_rule(device, options, ddp=None, compiled=False, accumulate=1, two_losses=
         return Losses(f + model.g[0].weight.square().sum(), -2 * f)
 
     opt = model.optimizer(**options)
-    step = stepper(opt, two if two_losses else zero_sum, compiled and dist.is_initialized())
     batches = halves(shards(model)) if accumulate == 2 else shards(model)
     for _ in range(3):
-        step(batches=batches, accumulate=accumulate)
+        opt.step(two if two_losses else zero_sum, batches=batches, accumulate=accumulate)
     return snapshot(opt), opt.last.losses.min, opt.last.losses.max, opt.last.grad_norm
+
+
+def compiled(device, ddp):
+    """One small layer each, since Inductor is slow."""
+    torch.manual_seed(rank())
+    model = Pair(nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False), device=device)
+    opt, game = model.optimizer(**SGA), wrapped(model) if ddp else partial(Gan.forward, model)
+    step, batches = stepper(opt, game, dist.is_initialized(), static=ddp), shards(Gan(device=device))
+    return [step(*(part[:, :1] for part in next(batches))) for _ in range(3)], weights(opt)
 
 
 def by_views(device):
@@ -96,8 +104,8 @@ COMPARABLE = {
     "ddp-views": by_views,
     "adam-clipped": partial(by_rule, options=SGA | {"base": "adam", "max_grad_norm": 0.1}),
     "two-losses": partial(by_rule, options=RULES["sga"], two_losses=True),
-    "compiled": partial(by_rule, options=SGA, compiled=True),
-    "compiled-ddp": partial(by_rule, options=SGA, compiled=True, ddp={}),
+    "compiled": partial(compiled, ddp=False),
+    "compiled-ddp": partial(compiled, ddp=True),
     "not-finite": one_rank_is_not_finite,
     "different-tensors": ranks_use_different_tensors,
     "complex": complex_weights,

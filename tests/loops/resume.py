@@ -17,7 +17,14 @@ class Run:
         self.model = Gan(seed, torch.float32)
         self.opt = self.model.optimizer(**RULES[rule] | BASES[base])
         self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.opt, 12)
-        self.step = stepper(self.opt, lambda: self.model(torch.randn(8, 3), torch.randn(8, 2)), compiled)
+        self.step = stepper(self.opt, self.small_game if compiled else self.game, compiled)
+
+    def game(self):
+        return self.model(torch.randn(8, 3), torch.randn(8, 2))
+
+    def small_game(self):
+        """Quick to compile."""
+        return (self.model.g[0].bias * self.model.d[2].weight * torch.randn(4)).sum()
 
     def five_steps(self):
         for _ in range(5):

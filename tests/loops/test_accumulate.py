@@ -12,6 +12,7 @@ from loops.tools import SGA, Pair, after_sga, halves, stepper
 
 
 @pytest.mark.parametrize(("rule", "compiled"), [*((rule, False) for rule in RULES), ("sga-shared", True)])
+@pytest.mark.usefixtures("unfused")
 def test_two_halves_equal_the_whole_batch(rule, compiled):
     split, whole = Gan(), Gan()
     opt, reference = split.optimizer(**RULES[rule]), whole.optimizer(**RULES[rule])

@@ -123,6 +123,7 @@ def test_max_grad_norm_clips_each_player_by_itself(compiled):
 
 
 @both_ways
+@pytest.mark.usefixtures("unfused")
 def test_sparse_gradients_give_the_dense_result(compiled):
     results = []
     for sparse in (True, False):

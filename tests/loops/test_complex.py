@@ -8,6 +8,7 @@ from loops.tools import SGA, both_ways, stepper
 from riemgame import GameOptimizer
 
 C128 = torch.complex128
+pytestmark = pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
 
 
 def f(x, y):
@@ -47,7 +48,15 @@ def test_complex_weights_step_as_pairs_of_real_ones(rule, manifold):
 
 
 @both_ways
-@pytest.mark.filterwarnings("ignore:Torchinductor does not support code generation for complex")
+@pytest.mark.usefixtures("unfused")
 def test_so_they_do_under_adam_and_clipping(compiled):
     options = SGA | {"base": "adam", "max_grad_norm": 0.5}
     assert_same(train(options, "sphere", False, compiled), train(options, "sphere", True), 1e-12)
+
+
+def test_inductor_compiles_a_complex_sphere():
+    x, y = leaf(1.0), leaf([1, 0], C128)
+    opt = GameOptimizer([x], [{"params": [y], "manifold": "sphere"}], lr=0.75)
+    opt.compile(lambda: x * y.imag.sum())()
+    moved = torch.tensor([1 + 0.75j, 0.75j], dtype=C128)
+    assert_same(y, moved / moved.norm(), 1e-15)

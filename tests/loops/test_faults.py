@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from games import RULES, Gan, assert_same, snapshot
+from games import RULES, Gan, assert_same, leaf, snapshot
 from loops.tools import allowed, stepper
-from riemgame import SkippedStepWarning
+from riemgame import GameOptimizer, SkippedStepWarning
 
 
 def adam_where_allowed(model, rule):
@@ -36,6 +36,7 @@ def draws_of(rule):
 
 
 @pytest.mark.parametrize(("rule", "compiled"), [*((rule, False) for rule in RULES), ("alternating", True)])
+@pytest.mark.usefixtures("unfused")
 def test_values_that_are_not_finite_skip_the_whole_step(rule, compiled, device):
     """Each fault comes with the last batch of a step, when a rule may already have moved."""
     runs, healthy = [], [1.0] * (draws_of(rule) - 1)
@@ -103,6 +104,24 @@ def test_batches_that_run_out_move_nothing(rule, compiled):
     assert_same(snapshot(opt), before)
 
 
+def small_game(rule):
+    """(optimizer, game, its arguments), quick to compile."""
+    x, y = (leaf(torch.randn(size), torch.float32) for size in (80, 3))
+    opt = GameOptimizer([x], [{"params": [y], "manifold": "sphere"}], lr=0.1, base="adam", **RULES[rule])
+    return opt, lambda gain: gain * x.sin().mean() * y[0], [torch.tensor(1.0)]
+
+
+@pytest.mark.parametrize("gain", [torch.nan, torch.inf, 1e24])
+def test_fused_code_keeps_the_guard(gain):
+    opt, game, given = small_game("gda")
+    step = opt.compile(game)
+    step(*given)
+    before = snapshot(opt)
+    with pytest.warns(SkippedStepWarning):
+        step(torch.tensor(gain))
+    assert_same(snapshot(opt), before)
+
+
 def interrupted(step, line):
     """Press Ctrl-C before the given line of riemgame or of its generated code. False if the step ends first."""
     lines = itertools.count()
@@ -141,14 +160,13 @@ def global_modes():
 
 @pytest.mark.usefixtures("global_modes")
 @pytest.mark.parametrize(
-    ("rule", "compiled", "stride"), [("alternating", False, 11), ("sga", False, 11), ("alternating", True, 1)]
+    ("rule", "compiled", "stride"), [("alternating", False, 3), ("sga", False, 3), ("gda", True, 1)]
 )
 def test_ctrl_c_leaves_a_whole_step_or_none(rule, compiled, stride):
-    model = Gan(dtype=torch.float32)
-    opt = adam_where_allowed(model, rule)
-    step, given = stepper(opt, gained(model), compiled), next(batches(model))
+    opt, game, given = small_game(rule)
+    step, params = stepper(opt, game, compiled), [group["params"][0] for group in opt.param_groups]
     step(*given)
-    live = [*(p.data for p in model.parameters()), *(t for own in opt.state.values() for t in own.values())]
+    live = [*(p.data for p in params), *(t for own in opt.state.values() for t in own.values())]
 
     def flat():
         return torch.cat([tensor.flatten() for tensor in live]).tolist()
@@ -161,7 +179,7 @@ def test_ctrl_c_leaves_a_whole_step_or_none(rule, compiled, stride):
         if not interrupted(lambda: step(*given), line):
             break
         assert flat() in (before, after), line
-        assert all(param.requires_grad for param in model.parameters()), line
+        assert all(param.requires_grad for param in params), line
         assert torch.is_grad_enabled() and torch.backends.cuda.flash_sdp_enabled(), line
     assert line > 100
     assert flat() == after

@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 import torch
-from torch import nn
+from torch.nn.functional import leaky_relu
 
-from games import F64, RULES, Gan, assert_same, weights
-from loops.tools import SGA, Pair, both_ways, displacement, stepper
-from riemgame import Rule
+from games import F64, RULES, Gan, assert_same, leaf, weights
+from loops.tools import SGA, both_ways, displacement, stepper
+from riemgame import GameOptimizer, Rule
 
 CROSSES = ("autograd", "finite-difference")
 
@@ -63,7 +63,7 @@ def test_a_replay_after_a_later_evaluation_does_not_turn_the_generator_back():
 @pytest.mark.parametrize(("options", "accumulate"), [({"cross": "finite-difference"}, 1), ({}, 2)])
 def test_a_game_that_cannot_be_replayed_is_refused(options, accumulate):
     model = Gan()
-    opt, batches = model.optimizer(**SGA, **options), model.batches()
+    opt, batches = model.optimizer(**SGA, **options), iter([next(model.batches(seed)) for seed in range(9)])
     before = weights(opt)
     with pytest.raises(ValueError, match="batches="):
         opt.step(lambda: model(*next(batches)), accumulate=accumulate)
@@ -83,21 +83,16 @@ def test_the_correction_is_close_in_float32():
 
 
 @both_ways
-def test_units_that_cross_a_kink_add_no_spike(compiled):
-    """In float32 the weights are shifted so far that many units would."""
-    results = []
-    for cross in CROSSES:
-        torch.manual_seed(0)
-        g = nn.Sequential(nn.Linear(4, 64), nn.ReLU(inplace=True), nn.Linear(64, 8))
-        d = nn.Sequential(nn.Linear(8, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
-        model = Pair(g, d, torch.float32)
-        opt = model.optimizer(**SGA | {"theta": 1e3, "lr": 1e-3}, cross=cross)
-        start = weights(opt)
-        stepper(opt, model, compiled and cross != "autograd")(torch.randn(32, 8), torch.randn(32, 4))
-        results.append(displacement(opt, start))
-    assert (results[1] - results[0]).norm() < 0.005 * results[0].norm()
+def test_a_unit_next_to_its_kink_adds_no_spike(compiled):
+    x, y = leaf(1.0), leaf(1.0)
+    opt = GameOptimizer([x], [y], **SGA, cross="finite-difference")
+    stepper(opt, lambda: (x * y - 1 + 1e-9).relu() + leaky_relu(x * y - 1 - 1e-9, 0.5, inplace=True), compiled)()
+    slope = 1.5  # f is slope·xy nearby
+    expected = 1 - 0.1 * (slope + 0.5 * slope**2), 1 + 0.2 * (slope - 0.5 / 4 * slope**2)
+    assert (x.item(), y.item()) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.usefixtures("unfused")
 def test_a_compiled_step_replays_its_noise():
     results = []
     for cross in CROSSES:

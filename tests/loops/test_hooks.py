@@ -1,5 +1,6 @@
 """torch's optimizer hooks."""
 
+import pytest
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from games import leaf
@@ -8,6 +9,7 @@ from riemgame import GameOptimizer
 
 
 @both_ways
+@pytest.mark.usefixtures("unfused")
 def test_step_hooks_run_once_around_a_step_until_removed(compiled):
     x, y = leaf(1.0), leaf(1.0)
     opt, seen = GameOptimizer([x], [y], lr=0.5), []
@@ -23,6 +25,7 @@ def test_step_hooks_run_once_around_a_step_until_removed(compiled):
 
 
 @both_ways
+@pytest.mark.usefixtures("unfused")
 def test_a_pre_hook_may_replace_the_arguments(compiled):
     x, y = leaf(1.0), leaf(1.0)
     opt = GameOptimizer([x], [y], lr=0.5)

@@ -43,9 +43,9 @@ class TwoOptimizers(Module):
             self.untoggle_optimizer(view)
 
 
-def fit(module, epochs=1, precision="32-true", checkpoint=None):
+def fit(module, epochs=1, precision="32-true", checkpoint=None, plugins=None):
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, precision=precision, **quiet)
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, precision=precision, plugins=plugins, **quiet)
     trainer.fit(module, torch.utils.data.DataLoader(BATCHES, batch_size=None), ckpt_path=checkpoint)
     return trainer
 
@@ -83,3 +83,9 @@ def test_settings_reach_the_optimizer_through_the_wrapper():
 
     fit(module := Tuned(**RULES["sga"]))
     assert_same(snapshot(module.opt), plain(rule="sga", tau=7.0, theta=0.9))
+
+
+def test_its_grad_scaler_drives_the_views():
+    plugin = lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", 1024.0))
+    fit(module := TwoOptimizers(), precision=None, plugins=plugin)
+    assert_same(snapshot(module.opt), plain(rule="alternating"), torch.finfo(torch.float16).eps)

@@ -25,7 +25,7 @@ class NonSaturating(Pair):
         return Losses(softplus(-fake).mean(), critic, aux={"score": fake.mean()})
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", [rule for rule in RULES if RULES[rule]["rule"] != "competitive"])  # it takes f alone
 @pytest.mark.parametrize(
     "wrap",
     [Losses, lambda f: Losses(f, -f), lambda f: Losses(lambda: f, lambda: -f), lambda f: Losses(lambda: f)],
@@ -42,6 +42,7 @@ def test_zero_sum_losses_equal_the_bare_game(rule, wrap):
 
 @both_ways
 @pytest.mark.parametrize("penalty", [False, True])
+@pytest.mark.usefixtures("unfused")
 def test_sga_with_two_losses_takes_its_products_from_their_mix(penalty, compiled):
     model, batch = NonSaturating(), next(Gan().batches())
     model.penalty = penalty

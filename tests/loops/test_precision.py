@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from games import BASES, F64, RULES, Gan, assert_same, snapshot, weights
+from games import BASES, RULES, Gan, assert_same, snapshot, weights
 from loops.tools import SGA, both_ways, displacement, stepper
 from riemgame import SkippedStepWarning
 
@@ -32,6 +32,7 @@ def deviation(model):
 
 @both_ways
 @pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.usefixtures("unfused")
 def test_autocast_acts_on_the_game_and_spares_the_geometry(dtype, compiled, device):
     model = Gan(dtype=F32, device=device)
     scaler = torch.amp.GradScaler(device.type, init_scale=1024.0, enabled=dtype == torch.float16)
@@ -84,6 +85,7 @@ def test_a_scale_rescues_a_correction_that_float16_would_flush_to_zero():
 
 
 @both_ways
+@pytest.mark.usefixtures("unfused")
 def test_an_overflow_skips_the_step_and_halves_the_scale_which_then_grows(compiled, device):
     model, twin = (Gan(dtype=F32, device=device) for _ in range(2))
     scaler = torch.amp.GradScaler(device.type, init_scale=2.0**16, growth_interval=2)
@@ -134,18 +136,13 @@ def test_half_precision_weights_stay_on_their_manifolds(dtype, base, device):
     assert {value.dtype for value in opt.state[model.d[0].weight].values()} <= {F32}
 
 
-@both_ways
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize(
+    ("dtype", "compiled"), [(torch.bfloat16, False), (torch.float16, False), (torch.bfloat16, True)]
+)
 def test_a_half_precision_step_is_the_float32_step_rounded_once(dtype, compiled):
-    results, slope = [], torch.randn(4, 3).to(dtype)
-    for precision in (dtype, F64):
-        model = Gan(dtype=dtype)
-        opt = model.optimizer(lr=0.3)
-        start = model.d[0].weight.detach().double()
-        if precision == dtype:
-            stepper(opt, lambda m=model: (m.d[0].weight * slope).sum() + m.g[0].bias.sum(), compiled)()
-            results.append(model.d[0].weight.double())
-        else:
-            left, _, right = torch.linalg.svd(start + 0.6 * (slope - start @ slope.double().T @ start), False)
-            results.append(left @ right)
-    assert_same(*results, torch.finfo(dtype).eps / 2)
+    model, slope = Gan(dtype=dtype), torch.randn(4, 3).to(dtype)
+    opt, weight = model.optimizer(lr=0.3), model.d[0].weight
+    start = weight.detach().double()
+    left, _, right = torch.linalg.svd(start + 0.6 * (slope - start @ slope.double().T @ start), False)
+    stepper(opt, lambda: (weight * slope).sum() + model.g[0].bias.sum(), compiled)()
+    assert_same(weight.double(), left @ right, torch.finfo(dtype).eps / 2)

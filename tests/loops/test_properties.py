@@ -119,6 +119,7 @@ def test_float32_follows_float64():
 
 
 @pytest.mark.parametrize("seed", [3, 19])
+@pytest.mark.usefixtures("unfused")
 def test_a_compiled_step_equals_the_eager_one(seed):
     case, results = next(itertools.islice(cases(100), seed, None)), []
     for compiled in (False, True):

@@ -94,7 +94,8 @@ LAYERS = {
     "spectral-norm": lambda: parametrizations.spectral_norm(nn.Linear(4, 4)).eval(),
     "weight-norm": lambda: parametrizations.weight_norm(nn.Linear(4, 4)),
     "checkpoint": lambda: Apply(
-        lambda f, x: checkpoint(f, x, use_reentrant=False), nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Tanh())
+        lambda f, x: checkpoint(f, x, use_reentrant=False),
+        nn.Sequential(LAYERS["weight-norm"](), nn.Dropout(), nn.Tanh(), LAYERS["function"]()),
     ),
     "dropout": lambda: nn.Dropout(0.3),
     "function": lambda: Apply(Cube.apply),
@@ -132,10 +133,12 @@ def test_the_step_is_right(layer, cross, device):
     [(["attention"], False), (["lstm"], False), (["batch-norm", "spectral-norm"], False), (["function"], True)],
     ids=["attention", "lstm", "norms", "function"],
 )
+@pytest.mark.usefixtures("unfused")
 def test_the_compiled_step_is_right(layers, static):
     check_step(*around(*[LAYERS[layer]() for layer in layers]), compiled=True, static=static)
 
 
+@pytest.mark.usefixtures("unfused")
 def test_the_compiled_step_is_right_with_a_checkpoint():
     check_step(*around(Apply(lambda f, x: checkpoint(f, x.sin(), use_reentrant=False), nn.Linear(4, 4))), True)
 
@@ -157,6 +160,24 @@ def test_a_module_under_torch_compile_takes_the_same_step(cross):
     model.d = torch.compile(model.d, backend="aot_eager")  # its backward is the one that Inductor's has
     opt.step(model, *batch)
     assert_same(weights(opt), expected, 1e-9)
+
+
+def test_a_custom_op_without_a_second_formula_is_named():
+    @torch.library.custom_op("riemgame_tests::cosine", mutates_args=())
+    def cosine(x: torch.Tensor) -> torch.Tensor:
+        return x.cos()
+
+    @torch.library.custom_op("riemgame_tests::sine", mutates_args=())
+    def sine(x: torch.Tensor) -> torch.Tensor:
+        return x.sin()
+
+    sine.register_autograd(
+        lambda ctx, seed: seed * cosine(*ctx.saved_tensors),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    model, batch = around(Apply(sine))
+    with pytest.raises(SecondDerivativeError, match=r'cosine.*cross="finite-difference"'):
+        model.optimizer(**SGA).step(model, *batch)
 
 
 @pytest.mark.parametrize("cross", ["autograd", "finite-difference"])

@@ -49,6 +49,7 @@ def test_the_sample_of_format_1_loads_and_goes_on_as_it_did():
 
 
 @both_ways
+@pytest.mark.usefixtures("unfused")
 def test_loading_rewinds_a_step_that_is_in_use(compiled):
     model = Gan()
     opt = model.optimizer(momentum=0.9)
