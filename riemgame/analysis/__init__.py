@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from riemgame.analysis.report import Analysis, Guarantee
 from riemgame.optimizer import GameOptimizer
 from riemgame.rule import check_number
@@ -24,7 +26,6 @@ def analyze(
 ) -> Analysis:
     """Report on the present point. Weights, buffers, `.grad`, state and random generators stay as they are.
 
-    >>> import torch
     >>> x, y = torch.zeros((), requires_grad=True), torch.zeros((), requires_grad=True)
     >>> report = analyze(GameOptimizer([x], [y], lr=0.1), lambda: -x**2 + 4 * x * y - y**2 / 2)
     >>> report.kind, report.tau_sufficient, report.rate > 1
@@ -58,8 +59,8 @@ def analyze(
     from riemgame.analysis.point import Point
     from riemgame.analysis.run import run
 
-    budget = Budget(products, seconds, progress)
-    with budget.bar:
+    with torch.compiler.set_stance("force_eager"):  # first, as its imports are no part of the budget
+        budget = Budget(products, seconds, progress)
         point = Point(opt, game, args, batches, budget)
-        with point.preserved():
+        with budget.bar, point.preserved():
             return run(opt, point, budget, samples, dense_limit, tolerance)

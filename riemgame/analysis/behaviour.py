@@ -8,13 +8,10 @@ from riemgame.analysis.linear_step import LinearStep, Method, Settings
 from riemgame.analysis.model import Model, from_matrices
 from riemgame.losses import PLAYERS
 
-NEAR = 2.0**-40
-"""The amplitude for a rule that is linear only in the limit."""
-
 
 @dataclass
 class Behaviour:
-    method: Method  # with the amplitude at which it is linear
+    method: Method
     affine: bool  # whether the Jacobian is I + γM, with no γ in M
     theorem: str | None  # "gda" or "asymptotic sga", if M is that of equation (11) or (14)
 
@@ -22,23 +19,21 @@ class Behaviour:
 def behaviour_of(method: Method, settings: Settings, like: Model) -> Behaviour | None:
     """None if one step has no Jacobian, as under Adam, or changes from step to step."""
     model, trial = _toy(like), replace(settings, lr=0.05, tau=2.0)
-    for amplitude in (1.0, NEAR):
-        probed = replace(method, amplitude=amplitude)
-        matrix = jacobian(model, probed, trial)
-        if matrix is not None:
-            doubled = jacobian(model, probed, replace(trial, lr=2 * trial.lr))
-            affine = doubled is not None and _same(doubled, 2 * matrix)
-            return Behaviour(probed, affine, _theorem(model, matrix / trial.lr, trial) if affine else None)
-    return None
+    matrix = jacobian(model, method, trial)
+    if matrix is None:
+        return None
+    doubled = jacobian(model, method, replace(trial, lr=2 * trial.lr), checks=1)
+    affine = doubled is not None and _same(doubled, 2 * matrix)
+    return Behaviour(method, affine, _theorem(model, matrix / trial.lr, trial) if affine else None)
 
 
-def jacobian(model: Model, method: Method, settings: Settings) -> np.ndarray | None:
+def jacobian(model: Model, method: Method, settings: Settings, checks: int = 12) -> np.ndarray | None:
     """DT - I for a dense model, if single steps from random points bear it out."""
     single = LinearStep(model, method, settings, 1)
     if single.counts:
         return None
     matrix = LinearStep(model, method, settings, single.size)(np.eye(single.size), settings)
-    for z in np.random.default_rng(0).standard_normal((4, single.size)):
+    for z in np.random.default_rng(0).standard_normal((checks, single.size)):
         if not _same(single(z, settings), matrix @ z, 1e-4):
             return None
     return matrix
@@ -56,13 +51,12 @@ def _theorem(model: Model, m: np.ndarray, settings: Settings) -> str | None:
 
 
 def _toy(like: Model) -> Model:
-    """A game with the same groups, and three coordinates in each."""
+    """A game with the same groups, and three coordinates in each. It is indefinite, to show up a rule's sign tests."""
     rng = np.random.default_rng(0)
     groups = {player: dict.fromkeys(like.groups[player], 3) for player in PLAYERS}
     n = {player: 3 * len(own) for player, own in groups.items()}
-    roots = {p: rng.standard_normal((n[p], n[p])) / n[p] ** 0.5 for p in PLAYERS}
     b, other = rng.standard_normal((2, n["min"], n["max"]))
-    hessian = {player: root @ root.T for player, root in roots.items()}
+    hessian = {player: rng.standard_normal((size, size)) for player, size in n.items()}
     return from_matrices(hessian, b, None if like.zero_sum else other.T, groups)
 
 

@@ -17,6 +17,9 @@ from riemgame.losses import PLAYERS
 from riemgame.optimizer import GameOptimizer
 from riemgame.rule import Rule, build_rule
 
+AMPLITUDE = 2.0**-30
+"""How far from the critical point a rule is probed. That point is 0, so no digits are lost."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -32,7 +35,6 @@ class Method:
     rule: Rule
     bases: dict[int, Options]  # each group's base and its options; plain SGD where absent
     ratios: dict[int, float]  # each group's rate over `lr`; 1 where absent
-    amplitude: float = 1.0  # how far from the critical point the rule is probed
 
 
 def method_of(opt: GameOptimizer, model: Model) -> tuple[Method, Settings]:
@@ -83,7 +85,7 @@ class LinearStep:
     @torch.inference_mode(False)
     def __call__(self, z: np.ndarray, settings: Settings) -> np.ndarray:
         """NaN where the step is not finite."""
-        start = torch.from_numpy(self._method.amplitude * z.reshape(self.size, -1))
+        start = torch.from_numpy(AMPLITUDE * z.reshape(self.size, -1))
         pairs = list(zip(self._tensors, start.split(self._sizes), strict=True))
         for tensor, value in pairs:
             if tensor is not None:
@@ -91,7 +93,7 @@ class LinearStep:
         if not self._step(settings):
             return np.full_like(z, np.nan)
         change = torch.cat([-value if tensor is None else tensor - value for tensor, value in pairs])
-        return change.numpy().reshape(z.shape) / self._method.amplitude
+        return change.numpy().reshape(z.shape) / AMPLITUDE
 
     def project(self, z: np.ndarray) -> np.ndarray:
         layers = (self._model.split(layer) for layer in np.split(z, self._layers))

@@ -62,4 +62,4 @@ def _region(axes: Axes, report: Analysis, advice: Advice, dynamics: Dynamics) ->
         axes.scatter(best.tau, best.lr, color="black", edgecolors="white", marker="*", s=150, zorder=3, label=label)
     axes.set(xscale="log", yscale="log", xlabel="τ", ylabel="γ (lr)", xlim=taus[[0, -1]], ylim=lrs[[0, -1]])
     axes.set_title("Stable region" + ("" if own.theta is None else f" at θ = {own.theta:.3g}"), fontsize="medium")
-    axes.legend(loc="upper right", fontsize="small")
+    axes.legend(loc="lower right", fontsize="small")

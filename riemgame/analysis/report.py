@@ -102,9 +102,10 @@ class Analysis:
             about = "" if self.kind in ("nash", "stackelberg", "neither") else ", on the game linearised here,"
             lines.append(f"{self.rule} at {settings}{about} {_pace(self.rate)}.")
         if self.lr_max is not None:
-            lines.append(_limit(self.lr_max))
+            lines.append(_limit(self.lr_max, self.converged))
         if self.tau_sufficient is not None:
-            lines.append(f"By the paper's theorem, any tau above {self.tau_sufficient:.4g} has a stable lr.")
+            above = f" above {self.tau_sufficient:.4g}" if self.tau_sufficient else ""
+            lines.append(f"By the paper's theorem, any tau{above} has a stable lr.")
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes), f"Next: {self._next()}"])
 
     def _curvatures(self) -> str:
@@ -140,7 +141,9 @@ def _pace(rate: float) -> str:
     return f"{'diverges' if rate > 1 else 'converges'}: {pace}"
 
 
-def _limit(lr_max: float) -> str:
+def _limit(lr_max: float, converged: bool) -> str:
     if math.isinf(lr_max):
         return "Every lr is stable at this tau."
+    if lr_max and not converged:
+        return f"At this tau, the largest stable lr is about {lr_max:.3g} or less."
     return f"At this tau, lr must stay below {lr_max:.4g}." if lr_max else "No lr is stable at this tau."

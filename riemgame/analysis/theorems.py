@@ -16,12 +16,13 @@ def for_asymptotic_sga(curvatures: Curvatures, adjusted: float) -> Guarantee:
 
 
 def theta_max(curvatures: Curvatures) -> float:
-    return 1 / curvatures.largest["A"]
+    return 1 / curvatures.norm("A")
 
 
 def _guarantee(curvatures: Curvatures, theorem: str, bound: float, norm: float, theta: float | None) -> Guarantee:
     least = curvatures.least["A"].value
     lipschitz = max(curvatures.norm("A"), curvatures.cross, norm)
-    mu = min(curvatures.least["S"].value, lipschitz)
+    schur = curvatures.least["S"]
+    mu = min((schur if schur.positive else curvatures.least["C"]).value, lipschitz)  # S ≥ C, if S was too dear
     tau = 2 * lipschitz / least
     return Guarantee(theorem, bound / least, theta, tau, 1 / (4 * tau * lipschitz), 1 - mu / (16 * tau * lipschitz))

@@ -26,7 +26,7 @@ class Undo:
     def recording(self, step: Step) -> Iterator[None]:
         """Learn which tensors the game writes to, and which generators of its own it draws from."""
         self._tapes.append(Tape(step))
-        with torch.compiler.set_stance("force_eager"), self._tapes[-1]:
+        with self._tapes[-1]:
             yield
 
     @contextmanager

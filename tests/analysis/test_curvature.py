@@ -99,7 +99,7 @@ def test_the_hessian_is_the_second_derivative_along_geodesics(name, dense_limit)
     hessian = polarised(lambda v: (f(geodesic(x0, h * v)) + f(geodesic(x0, -h * v)) - 2 * f(x0)) / h**2)
     expected = np.linalg.eigvalsh(basis.T @ hessian @ basis)
 
-    report = analyze(opt, lambda: f(x) - y**2, dense_limit=dense_limit, products=1500)
+    report = analyze(opt, lambda: f(x) - y**2, dense_limit=dense_limit, products=1000)
     assert report.kind == "not_critical"
     assert not report.notes or not report.exact
     assert [report.curvature["C_min"], report.curvature["C_max"]] == pytest.approx(expected[[0, -1]], abs=1e-5)

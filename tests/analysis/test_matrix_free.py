@@ -22,13 +22,13 @@ def test_matrix_free_equals_dense_at_200_dimensions():
     assert analyze(*random_game(0, shapes=SHAPES, **free.suggest())).rate < dense.rate
 
 
-@pytest.mark.parametrize("options", [{"rule": "sga", "theta": 0.2}, {"rule": "extragradient"}, {"momentum": 0.3}])
+@pytest.mark.parametrize("options", [{"rule": "sga", "theta": 0.2}, {"rule": "extragradient"}, {"rule": "optimistic"}])
 def test_other_rules_matrix_free(options):
-    dense = analyze(*random_game(1, "nash", **options))
-    free = analyze(*random_game(1, "nash", **options), dense_limit=0, products=2000)
-    assert free.kind == "nash"
-    assert free.rate == pytest.approx(dense.rate, rel=1e-6)
-    assert free.lr_max is None or free.lr_max == pytest.approx(dense.lr_max, rel=1e-6) or not free.converged
+    opt, game = plain(lambda x, y: x @ x + 3 * x @ y - y @ y.cumsum(0), np.zeros(2), np.zeros(2), **options)
+    dense, free = analyze(opt, game), analyze(opt, game, dense_limit=0, products=4000)
+    assert (free.kind, free.converged) == ("nash", True)
+    assert [free.rate, free.lr_max] == pytest.approx([dense.rate, dense.lr_max], rel=1e-6)
+    assert free.suggest().keys() == dense.suggest().keys()
 
 
 @pytest.mark.parametrize("budget", [{"products": 100}, {"products": 400}, {"seconds": 1e-9}])

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from analysis.known import example, flat, plain, put, random_game
 from games import assert_same, snapshot
@@ -57,7 +58,7 @@ def test_nothing_changes(device, dense_limit, fails_at):
     model.head.grad = grad = torch.ones_like(model.head)
     before, last = everything(model, opt), opt.last
     model.calls, model.fails_at = itertools.count(), fails_at
-    options = {"dense_limit": dense_limit, "samples": 2, "products": 200}
+    options = {"dense_limit": dense_limit, "samples": 2, "products": 100}
     if fails_at is None:
         report = analyze(opt, model, real, **options)
         assert report.kind == "not_critical"
@@ -91,6 +92,16 @@ def test_a_shuffling_loader_leaves_the_generator():
     before = torch.get_rng_state()
     assert analyze(*plain(lambda x, y, k: k.mean() * x**2 - y**2), batches=batches).kind == "nash"
     assert_same(torch.get_rng_state(), before)
+
+
+def test_one_rank_analyses_alone():
+    expected = analyze(*example(2))
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        report = analyze(*example(2))
+    finally:
+        torch.distributed.destroy_process_group()
+    assert (report.curvature, report.rate) == (expected.curvature, expected.rate)
 
 
 def test_a_report_outlives_its_point():

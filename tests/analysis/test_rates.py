@@ -32,10 +32,11 @@ class Normalised(Rule):
         game.move(min=u / (u.norm() + 1e-30), max=v)
 
 
-MEMORYLESS = RULES | {
+MEMORYLESS = {name: RULES[name] for name in ("gda", "alternating", "sga", "sga-shared", "sga-asymptotic")} | {
     "extragradient": {"rule": "extragradient"},
     "hamiltonian": {"rule": "hamiltonian", "consensus": 0.5, "lr": 0.002},
     "competitive": {"rule": "competitive", "tolerance": 1e-12},
+    "aligned": {"rule": "sga", "theta": 0.3, "align": True},
     "third party": {"rule": Midpoint()},
 }
 WITH_MEMORY = {"optimistic": {"rule": "optimistic"}, "momentum": {"momentum": 0.3}}
@@ -69,26 +70,29 @@ def test_the_spectrum_with_two_losses_group_rates_and_a_frozen_tensor(name):
 
 
 def observed_rate(opt, game, steps=300):
-    """The mean growth per step in the second half of a run that is scaled back into the linear range."""
+    """The growth per step in the second half of a run that is scaled back into the linear range.
+
+    The mean has a smooth window, so that a rotation's unfinished turn does not bias it.
+    """
     centre, logs = flat(opt), []
     put(opt, centre + 1e-6 * torch.randn_like(centre))
-    for _ in range(steps // 10):
-        before = (flat(opt) - centre).norm()
-        for _ in range(10):
-            opt.step(game)
-        growth = (flat(opt) - centre).norm() / before
-        logs.append(growth.log().item() / 10)
-        put(opt, centre + (flat(opt) - centre) / growth)
+    length = (flat(opt) - centre).norm()
+    for _ in range(steps):
+        opt.step(game)
+        way = flat(opt) - centre
+        growth = way.norm() / length
+        logs.append(growth.log().item())
+        put(opt, centre + way / growth)
         for value in itertools.chain(*(state.values() for state in opt.state.values())):
             if value.ndim:
                 value /= growth
-    return np.exp(np.mean(logs[len(logs) // 2 :]))
+    return np.exp(np.average(logs[steps // 2 :], weights=np.hanning(steps - steps // 2)))
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(SOME)))
 def test_the_predicted_rate_is_observed(seed, name):
-    opt, game = random_game(seed, "nash" if seed % 2 else "stackelberg", **SOME[name])
-    assert analyze(opt, game).rate == pytest.approx(observed_rate(opt, game), rel=0.01)
+    opt, game = random_game(seed, "nash" if seed % 2 else "stackelberg", **SOME[name], lr=0.05, tau=6)
+    assert np.log(analyze(opt, game).rate) == pytest.approx(np.log(observed_rate(opt, game)), rel=0.01)
 
 
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(SOME)))
@@ -135,9 +139,12 @@ def test_a_bilinear_game_is_stable_under_some_rules_only():
         reports["gda"].suggest()
 
 
-@pytest.mark.parametrize("rule", ["lookahead", Normalised()])
-def test_a_rule_without_a_jacobian_gets_a_class_and_no_rate(rule):
-    report = analyze(*random_game(0, rule=rule))
+@pytest.mark.parametrize(
+    "options",
+    [{"rule": "lookahead"}, {"rule": Normalised()}, {"rule": "sga", "theta": 0.2, "align": True, "align_bias": 0.0}],
+)
+def test_a_rule_without_a_jacobian_gets_a_class_and_no_rate(options):
+    report = analyze(*random_game(0, **options))
     assert (report.kind, report.rate, report.lr_max) == ("stackelberg", None, None)
     for method in (report.suggest, report.plot):
         with pytest.raises(ValueError, match="no rate"):
