@@ -57,7 +57,7 @@ class Graph:
         """∇(⟨slope, along⟩ + plus), in one backward pass."""
         live = [slot for slot in along if slot in slope and slope[slot].requires_grad]
         outputs = [slope[slot] for slot in live]
-        seeds = [along[slot].to(slope[slot].dtype) for slot in live]
+        seeds = [along[slot] for slot in live]  # the engine casts those of half-precision weights
         if plus is not None:
             outputs.append(plus)
             seeds.append(torch.ones_like(plus))

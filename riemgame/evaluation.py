@@ -91,8 +91,8 @@ class Evaluation:
             return graph.product(x | y, along, self._slots["min"] + self._slots["max"], None)
 
         parts = scaled(*self._total(PLAYERS, exact))
-        x, y = ({slot: parts[slot] for slot in self._slots[player] if slot in parts} for player in PLAYERS)
-        return self._with_curvature("min", u, x), self._with_curvature("max", v, y)
+        low, high = (self._own(player, parts) for player in PLAYERS)
+        return self._with_curvature("min", u, low), self._with_curvature("max", v, high)
 
     def _with_curvature(self, player: str, v: Tangent, product: Parts) -> Tangent:
         """A Euclidean product with the player's Hessian along `v`, as a Riemannian one."""
@@ -103,7 +103,9 @@ class Evaluation:
 
     def _slope(self, graph: Graph, player: str) -> Parts:
         """The Euclidean gradient of the player's objective, with a graph of its own."""
-        parts = graph.slope(player, None, self._both or self._slots[player])
+        return self._own(player, graph.slope(player, None, self._both or self._slots[player]))
+
+    def _own(self, player: str, parts: Parts) -> Parts:
         return {slot: parts[slot] for slot in self._slots[player] if slot in parts}
 
     def _checked(self, player: str) -> str:
@@ -126,8 +128,7 @@ class Evaluation:
     def _take_gradients(self, players: tuple[str, ...], derivative: Callable[[Graph], Parts]) -> None:
         parts, factor = self._total(players, derivative)
         for player in players:
-            own = {slot: parts[slot] for slot in self._slots[player] if slot in parts}
-            self._euclidean[player] = descent(self._touching(player, own), player, factor)
+            self._euclidean[player] = descent(self._touching(player, self._own(player, parts)), player, factor)
 
     def _read_stored(self) -> None:
         for player in self._players:

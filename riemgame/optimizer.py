@@ -54,6 +54,8 @@ class GameOptimizer(SharedOptimizer):
         options: the rule's options and the base's.
     """
 
+    _tau: float
+
     def __init__(
         self,
         min_params: grouping.Params,
@@ -124,7 +126,7 @@ class GameOptimizer(SharedOptimizer):
         return self._skips.count
 
     @with_step_hooks
-    def step(  # type: ignore[override]
+    def step(
         self,
         closure: Callable[..., Any] | None = None,
         *args: Any,
@@ -177,7 +179,8 @@ class GameOptimizer(SharedOptimizer):
     def _add_groups(self, groups: list[Options]) -> None:
         added, earlier = [], list(self.param_groups)
         for group in groups:
-            base = grouping.base_of(group.setdefault("base", self.defaults["base"]))
+            group.setdefault("base", self.defaults["base"])
+            base = grouping.base_of(group["base"])
             grouping.check_keys(group, base)
             group.setdefault("lr", self.defaults["lr"])
             for key, default in base.defaults.items():

@@ -34,7 +34,7 @@ def gains(a: Tensor, b: Tensor) -> bool:
 
 @functools.cache
 def _blas_is_slow() -> bool:
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    name = str(torch.cpu.get_capabilities().get("cpu_name")) if hasattr(torch.cpu, "get_capabilities") else ""
     libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return libraries and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
 

@@ -96,7 +96,7 @@ class Step:
         player = self.players[name]
         weights = {slot: slot.param.clone() for slot in player.constrained}
         for slot, weight in weights.items():
-            if not weight.is_cpu and slot.active:
+            if not weight.is_cpu and slot.active and slot.seen is not None:
                 # If someone wrote to it unseen, skip: the optimizer projects when it learns of the skip.
                 self._faults.append((weight != slot.seen).any())
         position = self.positions[name] = Position(player, weights)

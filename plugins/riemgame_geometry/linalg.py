@@ -15,7 +15,7 @@ Method = TypeVar("Method", bound=Callable[..., Tensor])
 LONG = 2048
 """The number of terms beyond which a BLAS product, adding them one by one, loses digits."""
 LARGE = 1 << 15
-"""The number of entries from which the speed of a product matters more than the count of operations."""
+"""The number of entries a matrix from which the speed of a product matters more than the count of operations."""
 
 
 def wide(t: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
         return (a.conj() * b).sum(-2, keepdim=True)
     rows = a.shape[-2]
     if rows <= LONG or rows <= 2 * a.shape[-1]:
-        return a.mH @ b if a.numel() < LARGE else matmul(a.mH, b)
+        return a.mH @ b if rows * a.shape[-1] < LARGE else matmul(a.mH, b)
     piece = max(LONG // 4, a.shape[-1])  # so that the partial sums take no more memory than A
     whole = rows - rows % piece
     heads = [t[..., :whole, :].unflatten(-2, (-1, piece)) for t in (a, b)]
@@ -63,7 +63,7 @@ def addmm(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1)
     """βC + αAB, in one operation where torch has one."""
     if a.shape[-1] == 1:
         return torch.addcmul(c if beta == 1 else beta * c, a, b, value=alpha)
-    if a.numel() >= LARGE and a.is_cpu:
+    if a.shape[-2] * a.shape[-1] >= LARGE and a.is_cpu:
         return torch.add(c if beta == 1 else beta * c, matmul(a, b), alpha=alpha)
     if a.ndim == 2:
         return torch.addmm(c, a, b, beta=beta, alpha=alpha)

@@ -40,7 +40,8 @@ class CompiledStep:
         if type(n) is not int or n < 0:
             raise ValueError(f"run({n!r}) needs a whole number of steps, at least 0.")
         distrust(self._optimizer._curved())  # nothing looks at the weights again until the end
-        value, before = None, None
+        value = None
+        before: Any = None
         while n > 0:
             value, n = self(), n - 1
             program, inputs = self._variant.launched

@@ -87,7 +87,8 @@ def trace(function: Callable[[], list[Tensor]]) -> Trace:
     with mode:
         module = make_fx(recorded, decomposition_table=REWRITES)()
     real = {id(fake): tensor for tensor, fake in stand_ins.pairs.values()}
-    graph, placeholders = module.graph, {}
+    graph = module.graph
+    placeholders: dict[int, fx.Node] = {}
     first = next(iter(graph.nodes))
     lifted = [(node, getattr(module, str(node.target))) for node in graph.find_nodes(op="get_attr")]
     for node, value in lifted:
