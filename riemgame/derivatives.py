@@ -64,7 +64,8 @@ class Graph:
         try:
             return differentiate(outputs, seeds, slots, retain=True)
         except RuntimeError as error:
-            if "not implemented" not in str(error) or "derivative" not in str(error):
+            text = str(error)
+            if not (("derivative" in text and "not implemented" in text) or "no autograd formula" in text):
                 raise
             raise SecondDerivativeError(f"An operation has no second derivative: {error}. {WAY_OUT}") from error
 

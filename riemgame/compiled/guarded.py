@@ -73,6 +73,11 @@ class Guarded:
                 "changing (TORCH_LOGS=recompiles tells which). Keep such a number in a tensor, or use opt.step."
             ) from error
         except refusals as error:
+            if "nn/parallel/distributed.py" in str(error).replace("\\", "/"):
+                raise CompileError(
+                    "The game calls a DistributedDataParallel wrapper, which Dynamo cannot trace. Call its "
+                    ".module instead: the step averages over ranks by itself."
+                ) from error
             raise CompileError(
                 "Dynamo cannot trace the game. If only its arguments, parameters, buffers and torch's generator "
                 f"change between steps, use opt.compile(game, static=True); otherwise opt.step. The cause:\n{error}"

@@ -26,7 +26,14 @@ def _affine(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float
     return torch.add(product if alpha == 1 else alpha * product, bias, alpha=beta)
 
 
+def _copy_each(targets: list[Tensor], sources: list[Tensor], non_blocking: bool = False) -> None:
+    """Inductor has no joint copy of complex tensors."""
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
+
+
 REWRITES: dict[Any, Callable[..., Any]] = {
+    aten._foreach_copy_.default: _copy_each,
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _affine,
