@@ -5,10 +5,11 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn.functional import leaky_relu
 
 from games import F64, RULES, Gan, assert_same, leaf, weights
-from loops.tools import SGA, both_ways, displacement, stepper
+from loops.tools import SGA, Pair, both_ways, displacement, stepper
 from riemgame import GameOptimizer, Rule
 
 CROSSES = ("autograd", "finite-difference")
@@ -70,16 +71,27 @@ def test_a_game_that_cannot_be_replayed_is_refused(options, accumulate):
     assert_same(weights(opt), before)
 
 
-def test_the_correction_is_close_in_float32():
-    def correction(dtype, **options):
-        model = Gan(dtype=dtype)
-        opt = model.optimizer(**SGA | {"theta": 100.0, "lr": 0.001}, **options)
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.ReLU])
+@pytest.mark.parametrize(
+    ("dtype", "autocast", "bound"), [(F64, False, 1e-7), (torch.float32, False, 0.03), (torch.float32, True, 0.15)]
+)
+def test_the_error_of_the_correction(dtype, autocast, bound, activation):
+    """It prints the figures of docs/porting.md. θ is so large that the step is all correction."""
+
+    def correction(dtype, autocast, cross):
+        torch.manual_seed(0)
+        g, d = (nn.Sequential(nn.Linear(a, 128), activation(), nn.Linear(128, b)) for a, b in ((16, 32), (32, 1)))
+        model, batch = Pair(g, d, dtype), [torch.randn(64, n).to(dtype) for n in (32, 16)]
+        opt = model.optimizer(**SGA | {"theta": 1e3, "lr": 1e-3}, cross=cross)
         start = weights(opt)
-        opt.step(model, batches=model.batches())
+        with torch.autocast("cpu", enabled=autocast):
+            opt.step(model, *batch)
         return displacement(opt, start)
 
-    exact = correction(F64)
-    assert (correction(torch.float32, cross="finite-difference") - exact).norm() < 1e-3 * exact.norm()
+    exact = correction(F64, False, "autograd")
+    error = (correction(dtype, autocast, "finite-difference") - exact).norm() / exact.norm()
+    print(f"{dtype}, autocast={autocast}, {activation.__name__}: {error:.0e}")
+    assert error < bound
 
 
 @both_ways
