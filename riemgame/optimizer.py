@@ -189,12 +189,15 @@ class GameOptimizer(SharedOptimizer):
             base.check(group)
             self.rule.check_group(group)
             slots = grouping.take_slots(group, sum(g["player"] == group["player"] for g in earlier), earlier)
-            added.append((group, grouping.blocks_of(group, len(earlier), base, slots)))
+            added.append((group, base, grouping.blocks_of(group, len(earlier), base, slots)))
             earlier.append(group)
-        project(block for _, blocks in added for block in blocks if isinstance(block, CurvedBlock))
-        for group, blocks in added:
+        project(block for *_, blocks in added for block in blocks if isinstance(block, CurvedBlock))
+        for group, base, blocks in added:
             self.param_groups.append(group)
-            getattr(self, group["player"]).param_groups.append(group)
+            view = getattr(self, group["player"])
+            view.param_groups.append(group)
+            # From its defaults, cyclic schedulers learn what this player's momentum is called.
+            view.defaults = view.defaults or {key: group[key] for key in ("lr", "base", *base.defaults)}
             self._params += group["params"]
             for block in blocks:
                 self._players[group["player"]].add(block)

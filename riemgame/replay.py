@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from riemgame.geometry import tracing
 from riemgame.losses import Outcome
+from riemgame.writes import storage_of, written_arguments
 
 if TYPE_CHECKING:
     from riemgame.step import Step
@@ -45,7 +46,7 @@ class Tape(TorchDispatchMode):
         super().__init__()
         self._step = step
         self._pinning = step.settings.cross == "finite-difference"
-        self._rewinds: list[Callable[[], object]] = []
+        self.rewinds: list[Callable[[], object]] = []
         self._fresh: set[int] = set()  # storages made by the run itself
         self._kept: list[Tensor] = []  # draws and sides, in the order of their operations
         self._replayed: Iterator[Tensor] | None = None
@@ -67,13 +68,13 @@ class Tape(TorchDispatchMode):
 
     @contextmanager
     def _playing(self) -> Iterator[None]:
-        generators = [] if tracing() else _generators_now()
+        generators = [] if tracing() else generators_now()
         if self._replayed is None:
-            self._rewinds += generators
+            self.rewinds += generators
             generators = []
         else:
             with torch.no_grad():
-                for rewind in reversed(self._rewinds):
+                for rewind in reversed(self.rewinds):
                     rewind()
         self._fresh.clear()
         with torch.compiler.set_stance("force_eager"), self:
@@ -93,7 +94,7 @@ class Tape(TorchDispatchMode):
         else:
             result = op(*args, **kwargs)
         if not any(output.alias_info for output in op._schema.returns):
-            self._fresh.update(_storage(leaf) for leaf in tree_leaves(result) if isinstance(leaf, Tensor))
+            self._fresh.update(storage_of(leaf) for leaf in tree_leaves(result) if isinstance(leaf, Tensor))
         return result
 
     def _pin(self, x: Tensor) -> None:
@@ -102,26 +103,22 @@ class Tape(TorchDispatchMode):
             self._kept.append(x > 0)
             return
         positive = next(self._replayed, None)
-        if positive is not None and positive.shape == x.shape and _storage(x) in self._fresh and all(x.stride()):
+        if positive is not None and positive.shape == x.shape and storage_of(x) in self._fresh and all(x.stride()):
             x.copy_(torch.where(positive, x.clamp(min=torch.finfo(x.dtype).tiny), x.clamp(max=0)))
 
     def _note_writes(self, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
-        for argument in op._schema.arguments:
-            value = given.get(argument.name)
-            # Batch norm's schema does not say that it writes to its running statistics.
-            written = (argument.alias_info and argument.alias_info.is_write) or "running_" in argument.name
+        for value in (*args, *kwargs.values()):
             if isinstance(value, torch.Generator):
-                self._rewinds.append(partial(value.set_state, value.get_state()))
-            elif written and isinstance(value, Tensor) and _storage(value) not in self._fresh:
-                self._rewinds.append(partial(value.copy_, value.detach().clone()))
+                self.rewinds.append(partial(value.set_state, value.get_state()))
+        for value in written_arguments(op, args, kwargs):
+            if isinstance(value, Tensor) and storage_of(value) not in self._fresh:
+                self.rewinds.append(partial(value.copy_, value.detach().clone()))
 
     def _draw(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         packet = op.overloadpacket
         if packet not in (*_FILLS, *_FACTORIES, aten.native_dropout):
-            if "attention" in packet.__name__ and not kwargs.get(
-                "dropout_p", any(a for a in args[3:5] if type(a) is float)
-            ):
+            dropout = kwargs.get("dropout_p", any(a for a in args[3:5] if type(a) is float))
+            if "attention" in packet.__name__ and not dropout:
                 return op(*args, **kwargs)
             raise RuntimeError(f"A compiled step cannot replay the random operation {op}. Use opt.step.")
         if self._replayed is None:
@@ -134,7 +131,7 @@ class Tape(TorchDispatchMode):
         return args[0].copy_(drawn) if packet in _FILLS else drawn
 
 
-def _generators_now() -> list[Callable[[], object]]:
+def generators_now() -> list[Callable[[], object]]:
     """Calls that bring the global generators back to their present states."""
     calls: list[Callable[[], object]] = [
         partial(random.setstate, random.getstate()),
@@ -155,7 +152,3 @@ def _check_repeated(first: Tensor, second: Tensor) -> None:
             "accumulate= must replay. It reads something that cannot be rewound, such as an iterator or a "
             "numpy.random.Generator. Draw that outside the game, and pass it as an argument or with batches=."
         )
-
-
-def _storage(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)

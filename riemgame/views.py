@@ -7,7 +7,7 @@ import torch
 
 from riemgame import moves
 from riemgame.derivatives import dense
-from riemgame.groups import base_of, normalised
+from riemgame.groups import normalised
 from riemgame.projection import project
 from riemgame.rule import rule_name
 from riemgame.shared import SharedOptimizer
@@ -27,17 +27,8 @@ class PlayerOptimizer(SharedOptimizer):
 
     def __init__(self, owner: "GameOptimizer", player: str) -> None:
         self._owner, self._player = owner, player
-        self.state, self.param_groups = owner.state, []
+        self.state, self.param_groups, self.defaults = owner.state, [], {}
         self._become_optimizer()
-
-    @property
-    def defaults(self) -> dict[str, Any]:  # type: ignore[override]
-        """The options of this player's base, from which cyclic schedulers learn what its momentum is called."""
-        return {
-            key: group[key]
-            for group in self.param_groups[:1]
-            for key in ("lr", "base", *base_of(group["base"]).defaults)
-        }
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group to this player."""

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from riemgame.replay import Tape, _generators_now
+from riemgame.replay import Tape, generators_now
 from riemgame.step import Step
 
 
@@ -17,7 +17,7 @@ class Undo:
     """It can rewind any number of times to the moment at which it was made."""
 
     def __init__(self) -> None:
-        self._generators = _generators_now()
+        self._generators = generators_now()
         self._tapes: list[Tape] = []
         self.assigned = ExitStack()
         """Closing it puts back the buffers that were assigned, rather than written in place."""
@@ -44,7 +44,7 @@ class Undo:
     @torch.no_grad()
     def rewind(self) -> None:
         self.assigned.close()
-        for rewind in reversed([*self._generators, *(each for tape in self._tapes for each in tape._rewinds)]):
+        for rewind in reversed([*self._generators, *(each for tape in self._tapes for each in tape.rewinds)]):
             rewind()
 
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
+from riemgame.writes import storage_of, written_arguments
+
 
 def repeated(graph: fx.Graph, times: int) -> fx.Graph:
     """The graph `times` times over, on the same inputs, with the outputs of the last."""
@@ -47,19 +49,11 @@ def share_repeats(graph: fx.Graph) -> None:
 
 
 def _storages(node: fx.Node) -> set[int]:
-    values = [value for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)]
-    return {value.untyped_storage()._cdata for value in values if value.layout == torch.strided}
+    return {storage_of(value) for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)}
 
 
 def _writes(node: fx.Node) -> set[int]:
-    return {storage for target in _written_arguments(node) for storage in _storages(target)}
-
-
-def _written_arguments(node: fx.Node) -> list[fx.Node]:
     if not isinstance(node.target, torch._ops.OpOverload):
-        return []
-    arguments = node.target._schema.arguments
-    given = dict(zip((argument.name for argument in arguments), node.args, strict=False)) | node.kwargs
-    # Batch norm's schema does not say that it writes to its running statistics.
-    names = [a.name for a in arguments if (a.alias_info and a.alias_info.is_write) or "running_" in a.name]
-    return [leaf for leaf in tree_leaves([given.get(name) for name in names]) if isinstance(leaf, fx.Node)]
+        return set()
+    targets = written_arguments(node.target, node.args, node.kwargs)
+    return {storage for target in targets if isinstance(target, fx.Node) for storage in _storages(target)}
