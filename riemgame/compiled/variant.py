@@ -78,8 +78,9 @@ class Variant:
             return self._trace(source, source.outputs, twice=not has_custom_functions(graph))
 
         _refuse_graphs(inputs)
-        # Dynamo guards the inputs' shapes and types, but not which of them are the players' tensors.
-        return self._launch((graph, *map(self._indices.get, map(id, inputs))), inputs, traced)
+        # Dynamo guards the inputs' shapes and types, but not which are the players' tensors, nor always which train.
+        trainable = [param.requires_grad for param in self._optimizer._params]
+        return self._launch((graph, *map(self._indices.get, map(id, inputs)), *trainable), inputs, traced)
 
     def _launch_static(self, samples: list[Args]) -> None:
         def traced() -> tuple[Trace, Outputs]:
