@@ -74,11 +74,11 @@ class Program:
         return outputs
 
     def _compile(self, times: int, inputs: list[Tensor]) -> Function:
-        options: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
+        options: dict[str, Any] = {"alignment_asserts": False}
         if self._on_cpu:
             options["fallback_random"] = True  # Inductor's own random numbers are slow on a CPU
         if self._tiny:
-            options |= {"cpp.simdlen": 1, "cpp.threads": 1}
+            options |= {"size_asserts": False, "cpp.simdlen": 1, "cpp.threads": 1}
         try:
             with torch.no_grad(), torch._C._DisableAutocast():
                 return torch._inductor.standalone_compile(

@@ -1,4 +1,4 @@
-"""Other forms of operations, for where Inductor makes faster code of those."""
+"""Other forms of operations, for where Inductor would make slow or wrong code of them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +26,15 @@ def _affine(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float
     return torch.add(product if alpha == 1 else alpha * product, bias, alpha=beta)
 
 
+def _add(a: Tensor, b: Tensor, *, alpha: float = 1) -> Any:
+    """Inductor turns `add(a, p @ q, alpha=...)` into an `addmm` that has lost the alpha."""
+    return NotImplemented if alpha == 1 else a + b * alpha
+
+
+def _add_(a: Tensor, b: Tensor, *, alpha: float = 1) -> Any:
+    return NotImplemented if alpha == 1 else a.add_(b * alpha)
+
+
 def _copy_each(targets: list[Tensor], sources: list[Tensor], non_blocking: bool = False) -> None:
     """Inductor has no joint copy of complex tensors."""
     for target, source in zip(targets, sources, strict=True):
@@ -34,6 +43,8 @@ def _copy_each(targets: list[Tensor], sources: list[Tensor], non_blocking: bool 
 
 REWRITES: dict[Any, Callable[..., Any]] = {
     aten._foreach_copy_.default: _copy_each,
+    aten.add.Tensor: _add,
+    aten.add_.Tensor: _add_,
     aten.mm.default: _product,
     aten.bmm.default: _product,
     aten.addmm.default: _affine,

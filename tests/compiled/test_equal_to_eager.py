@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from games import PAPER_RULES, Gan, assert_same, example2, snapshot, weights
+from games import PAPER_RULES, Gan, assert_same, example2, leaf, snapshot, weights
+from riemgame import GameOptimizer
 from riemgame.compiled import program
 
 
@@ -16,6 +17,34 @@ def test_steps_on_batches(rule, device):
     assert_same(*zip(*values, strict=True), 1e-12)
     assert_same(weights(opt), weights(reference), 1e-12)
     assert_same(opt.last.grad_norm, reference.last.grad_norm, 1e-12)
+
+
+def test_large_weights_whose_products_are_library_calls(device):
+    def moved(compiled):
+        torch.manual_seed(0)
+        x, y, z = (torch.randn(*shape, device=device) for shape in ((170, 256), (160, 256), (170, 160)))
+        opt = GameOptimizer(
+            [x.requires_grad_()],
+            [{"params": [y.requires_grad_()], "manifold": "stiefel"}],
+            lr=0.01,
+            rule="sga",
+            theta=0.3,
+        )
+
+        def game():
+            return torch.add(z, x @ y.T, alpha=-0.5).sin().sum() / 100
+
+        opt.compile(game)() if compiled else opt.step(game)
+        return weights(opt)
+
+    assert_same(moved(True), moved(False), 1e-6)
+
+
+@pytest.mark.parametrize("add", [torch.add, lambda c, product, alpha: c.clone().add_(product, alpha=alpha)])
+def test_a_scaled_product_keeps_its_factor(add):
+    x, y = leaf(torch.randn(20, 20)), leaf(torch.randn(20, 20))
+    step = GameOptimizer([x], [y], lr=0.0).compile(lambda: add(x, x @ y, alpha=-3).sum())
+    assert_same(step(), (x - 3 * x @ y).sum(), 1e-10)
 
 
 def test_run_follows_the_eager_random_stream_on_a_cpu():
