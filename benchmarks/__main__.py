@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import platform
 import statistics
 import time
@@ -57,6 +58,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(everything):
         parser.error(f"unknown workload {min(unknown)!r}. Known: {', '.join(everything)}")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler, which measures memory, logs each start
     warnings.simplefilter("error", riemgame.SkippedStepWarning)  # stop at the first NaN
     clock = time.process_time if arguments.cpu_time else time.perf_counter
     for name in [arguments.device] if arguments.device else ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:

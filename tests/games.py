@@ -52,8 +52,7 @@ class Gan(nn.Module):
         generator, like = torch.Generator().manual_seed(seed), self.d[0].weight
         while True:
             yield tuple(
-                torch.randn(size, n, generator=generator, dtype=F64).to(like.device, like.dtype)
-                for n in (3, 2)
+                torch.randn(size, n, generator=generator, dtype=F64).to(like.device, like.dtype) for n in (3, 2)
             )
 
 

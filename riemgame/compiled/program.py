@@ -19,6 +19,8 @@ Function = Callable[..., Sequence[Tensor]]
 
 # A step on tensors this small costs less than the call that launches it, so a long run launches several at once.
 TINY_TENSOR, UNROLLED_NODES, MOST_UNROLLED, LEAST_RUN = 64, 2400, 16, 2000
+# Up to this size, waking a second thread costs more than it gains.
+SMALL_TENSOR = 1 << 15
 
 
 class Program:
@@ -32,8 +34,10 @@ class Program:
         values = [value for node in module.graph.nodes if isinstance(value := node.meta.get("val"), Tensor)]
         devices = {value.device for value in values}
         self._on_cpu = devices == {torch.device("cpu")}
-        self._tiny = self._on_cpu and all(math.prod(value.shape) <= TINY_TENSOR for value in values)
-        self._unroll = min(MOST_UNROLLED, UNROLLED_NODES // len(module.graph.nodes)) if self._tiny else 1
+        self._largest = max(value.numel() for value in values) if self._on_cpu else math.inf
+        self._unroll = (
+            min(MOST_UNROLLED, UNROLLED_NODES // len(module.graph.nodes)) if self._largest <= TINY_TENSOR else 1
+        )
         self._unrolled: Function | None = None
         self._function = self._compile(1, trace.inputs)
         if len(devices) == 1 and trace.inputs[0].is_cuda:
@@ -77,8 +81,10 @@ class Program:
         options: dict[str, Any] = {"alignment_asserts": False}
         if self._on_cpu:
             options["fallback_random"] = True  # Inductor's own random numbers are slow on a CPU
-        if self._tiny:
-            options |= {"size_asserts": False, "cpp.simdlen": 1, "cpp.threads": 1}
+        if self._largest <= SMALL_TENSOR:
+            options["cpp.threads"] = 1
+        if self._largest <= TINY_TENSOR:
+            options["cpp.simdlen"] = 1
         try:
             with torch.no_grad(), torch._C._DisableAutocast():
                 return torch._inductor.standalone_compile(
