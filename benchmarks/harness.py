@@ -66,9 +66,14 @@ def our_sides(
         compiled = opt.compile(game) if way != "opt.step" else None
         step = compiled or (lambda opt=opt, game=game: opt.step(game))
         run = compiled.run if compiled and way == "step.run" else None
-        held = list(game.buffers()) if isinstance(game, nn.Module) else []
-        sides.append(Side(f"{label}{way}", step, weights, computes, run, held, against))
+        sides.append(Side(f"{label}{way}", step, weights, computes, run, held_by(opt, game), against))
     return sides
+
+
+def held_by(opt: riemgame.GameOptimizer, game: object) -> list[Tensor]:
+    """The game's buffers, and the copy that the optimizer keeps of each weight on a manifold."""
+    copies = [slot.seen for block in opt._curved() for slot in block.slots]
+    return copies + (list(game.buffers()) if isinstance(game, nn.Module) else [])
 
 
 def measure(workload: Workload, device: torch.device, seconds: float, clock: Clock) -> list[Row]:

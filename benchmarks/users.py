@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, interpolate, relu, softplus
 
 import riemgame
 from benchmarks import peers
-from benchmarks.harness import Side, Workload, our_sides
+from benchmarks.harness import Side, Workload, held_by, our_sides
 
 # With the usual eps, Adam's first step is the gradient's sign, which rounding flips. It changes no timing.
 ADAM = {"lr": 2e-4, "betas": (0.5, 0.999), "eps": 1e-2}
@@ -48,10 +48,9 @@ def _our_sides(gan: Gan, critic: Callable[[nn.Module], object], **options: objec
         return riemgame.GameOptimizer(own.g.parameters(), critic(own.d), rule="alternating", **options), own
 
     opt, own = build()
-    views = Side("views", peers.alternating_loop(own.critic_loss, own.generator_loss, opt.min, opt.max), [])
-    sides = [views, *our_sides(build)]
-    views.held, views.weights = list(own.buffers()), [p for group in opt.param_groups for p in group["params"]]
-    return sides
+    loop = peers.alternating_loop(own.critic_loss, own.generator_loss, opt.min, opt.max)
+    weights = [param for group in opt.param_groups for param in group["params"]]
+    return [Side("views", loop, weights, held=held_by(opt, own)), *our_sides(build)]
 
 
 def _against_adams(gan: Gan) -> Workload:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 LEAST_PRODUCTS = 1 << 22
 """Under this many multiplications a matrix, oneDNN's set-up costs more than it gains."""
+LEAST_IN_BATCH = 1 << 24
+"""The same in a batch, which it takes matrix by matrix, with a copy of each result."""
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -21,8 +23,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def gains(a: Tensor, b: Tensor) -> bool:
     """Whether oneDNN is faster for this product. The answer depends on no timing, so runs repeat exactly."""
+    least = LEAST_PRODUCTS if a.shape[:-2].numel() == 1 else LEAST_IN_BATCH
     return (
-        a.shape[-2] * a.shape[-1] * b.shape[-1] >= LEAST_PRODUCTS
+        a.shape[-2] * a.shape[-1] * b.shape[-1] >= least
         and a.is_cpu
         and a.dtype == b.dtype == torch.float32
         and a.ndim <= 3

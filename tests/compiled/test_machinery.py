@@ -38,7 +38,7 @@ def test_random_draws_are_never_shared():
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (3,)])
-@pytest.mark.parametrize("size", [(5, 4, 900), (40, 30, 20), (200, 170, 130)])
+@pytest.mark.parametrize("size", [(5, 4, 900), (40, 30, 20), (300, 250, 230)])
 @pytest.mark.parametrize(
     "layout", [lambda t: t, lambda t: t.mT.contiguous().mT, lambda t: t.repeat_interleave(2, -1)[..., ::2]]
 )

@@ -15,8 +15,8 @@ import torch
 import torch.distributed as dist
 
 from riemgame import registry
-from riemgame.cli_folder import SETTINGS, claim, default_folder, read_record, write_record
-from riemgame.cli_settings import (
+from riemgame.cli.folder import SETTINGS, claim, default_folder, read_record, write_record
+from riemgame.cli.settings import (
     add_flags,
     flag,
     from_flags,
