@@ -1,5 +1,11 @@
+import os
+
 import pytest
 import torch
+
+# The tensors are small, and test processes run side by side.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):

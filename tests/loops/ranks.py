@@ -119,7 +119,8 @@ def batch_norm_under_ddp(device):
         torch.manual_seed(0)
         model = Pair(Gan().g, nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1)))
         opt, batches = model.to(device).optimizer(**RULES["sga"], lr=0.1), shards(Gan(device=device))
-        game = wrapped(model) if ddp else partial(Gan.forward, model)
+        options = {} if torch.__version__ >= "2.14" else {"broadcast_buffers": False}  # see docs/porting.md
+        game = wrapped(model, **options) if ddp else partial(Gan.forward, model)
         for _ in range(2):
             opt.step(game, batches=batches)
         results.append(weights(opt))

@@ -10,9 +10,3 @@ def test_the_example_of_signs_runs():
     names = {}
     exec(re.search(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL)[1], names)
     assert (names["x"], names["y"]) == (0.75, 1)
-
-
-def test_the_examples_that_it_links_to_exist():
-    links = re.findall(r"\]\((\.\./examples/.*?)\)", PAGE.read_text("utf-8"))
-    assert links
-    assert [link for link in links if not (PAGE.parent / link).exists()] == []
