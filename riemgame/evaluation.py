@@ -195,7 +195,7 @@ class Evaluation:
                 own = derivative(graph)
             finally:
                 torch._C._set_grad_enabled(False)
-            losses = {key: loss.detach() for key, loss in outcome.losses.items()}
+            losses = {key: loss.clone() for key, loss in outcome.losses.items()}  # a loss may be a weight itself
             if first is None:
                 parts, first = own, Outcome(losses, outcome.aux, outcome.bare)
             else:

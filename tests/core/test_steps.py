@@ -148,6 +148,12 @@ def test_frozen_and_unused_tensors_stay_untouched(rule, how):
     assert {id(param) for param in opt.state} == {id(x), id(y)}
 
 
+def test_a_loss_that_is_a_weight_is_returned_as_it_was():
+    x, y = leaf(1.0), leaf([2.0])
+    losses = GameOptimizer([x], [y], lr=0.5).step(lambda: riemgame.Losses(x, y))
+    assert (losses.min.item(), losses.max.item(), losses.min.requires_grad, x.item()) == (1, 2, False, 0.5)
+
+
 def test_a_tensor_listed_twice_moves_once():
     x, y = leaf(1.0), leaf(1.0)
     GameOptimizer([x, x], [{"params": [y]}, {"params": [y]}], lr=0.1).step(lambda: x * y)
