@@ -3,7 +3,6 @@
 import itertools
 import math
 import statistics
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -124,7 +123,7 @@ def _repeat(side: Side, count: int) -> None:
             side.step()
 
 
-def _timed(function: Callable[[], object], device: torch.device, clock: Clock = time.perf_counter) -> float:
+def _timed(function: Callable[[], object], device: torch.device, clock: Clock) -> float:
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     wait()
     start = clock()

@@ -33,9 +33,9 @@ class Perceptrons(nn.Module):
     real: Tensor
     noise: Tensor
 
-    def __init__(self, width: int, depth: int = 2) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.g, self.d = _perceptron(8, *[width] * depth, 4), _perceptron(4, *[width] * depth, 1)
+        self.g, self.d = _perceptron(8, width, width, 4), _perceptron(4, width, width, 1)
         self.register_buffer("real", torch.randn(128, 4) + 1)
         self.register_buffer("noise", torch.randn(128, 8))
 

@@ -14,7 +14,7 @@ from riemgame.losses import Losses
 from riemgame.optimizer import GameOptimizer
 from riemgame.products import matmul
 from riemgame.registry import PluginWarning, lookup, register_plugin, registered
-from riemgame.rule import Rule, check_number
+from riemgame.rule import Rule, check_count, check_number
 from riemgame.tangent import Tangent
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "Tangent",
     "add_scaled_",
     "analyze",
+    "check_count",
     "check_number",
     "hookimpl",
     "lookup",

@@ -16,7 +16,7 @@ from riemgame.players import CurvedBlock, Player
 from riemgame.projection import distrust, project
 from riemgame.ranks import Ranks
 from riemgame.record import Record
-from riemgame.rule import Rule, build_rule, check_number, options_of, rule_name
+from riemgame.rule import Rule, build_rule, check_count, check_number, options_of, rule_name
 from riemgame.scaling import current_scale, update_scale
 from riemgame.shared import SharedOptimizer
 from riemgame.sources import Called, Stored
@@ -214,8 +214,7 @@ class GameOptimizer(SharedOptimizer):
 
     def _prepare(self, accumulate: int, collective: bool = True) -> Settings:
         """What comes before a step of both players, eager or compiled."""
-        if type(accumulate) is not int or accumulate < 1:
-            raise ValueError(f"accumulate={accumulate!r} is not valid. Give a whole number of at least 1.")
+        check_count("accumulate", accumulate)
         settings = self._settings()
         self._last: Record | None = None  # it holds the last gradients
         if collective and self._ranks.size() > 1:

@@ -51,15 +51,23 @@ def _changed(slot: Slot) -> bool:
     return (param.is_cpu or slot.version != param._version) and not seen.equal(param)
 
 
+def precise(tensor: Tensor) -> Tensor:
+    """The tensor's value in double precision."""
+    return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float64))
+
+
+def lies_on(block: CurvedBlock, x: Tensor, dtype: torch.dtype) -> bool:
+    """Whether the point `x` is on the block's manifold, for a weight that is held in `dtype`."""
+    return bool(block.manifold.deviation(x) <= tolerance(dtype))
+
+
 def _nearest(block: CurvedBlock, slot: Slot) -> Tensor | None:
     """None for a tensor that is already there."""
-    weight, manifold = slot.param.detach(), block.manifold
-    precise = weight.to(torch.promote_types(weight.dtype, torch.float64))
-    x = manifold.pack(precise, block.shape)
+    manifold, x = block.manifold, block.stack([precise(slot.param)])
     try:
         if not x.isfinite().all():
             raise ValueError("It holds NaN or infinite values.")
-        if manifold.deviation(x) <= tolerance(weight.dtype):
+        if lies_on(block, x, slot.param.dtype):
             return None
         return manifold.unpack(manifold.project(x), block.shape)
     except ValueError as error:

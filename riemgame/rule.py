@@ -47,6 +47,12 @@ def check_number(name: str, value: Any, *, positive: bool = False) -> None:
         raise ValueError(f"{name}={value!r} is not valid. Give a finite number {bound}.")
 
 
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise `ValueError` unless `value` is a whole number of at least `least`."""
+    if type(value) is not int or value < least:
+        raise ValueError(f"{name}={value!r} is not valid. Give a whole number of at least {least}.")
+
+
 def fields_of(rule: Any, kind: type) -> list[str]:
     """The names of the rule's fields that are annotated as `kind`."""
     names = (kind, kind.__name__, f"riemgame.{kind.__name__}")

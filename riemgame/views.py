@@ -49,7 +49,6 @@ class PlayerOptimizer(SharedOptimizer):
             with torch.enable_grad():
                 loss = closure()
         step = Step(owner, owner._settings(), Stored())
-        step.stored = True
         owner._finish(step.run(self._descend), stored=True, players=(self._player,))
         return loss
 

@@ -63,13 +63,9 @@ def addmm(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1)
     """βC + αAB, in one operation where torch has one."""
     if a.shape[-1] == 1:
         return torch.addcmul(c if beta == 1 else beta * c, a, b, value=alpha)
-    if a.shape[-2] * a.shape[-1] >= LARGE and a.is_cpu:
+    if a.ndim > 3 or (a.shape[-2] * a.shape[-1] >= LARGE and a.is_cpu):
         return torch.add(c if beta == 1 else beta * c, matmul(a, b), alpha=alpha)
-    if a.ndim == 2:
-        return torch.addmm(c, a, b, beta=beta, alpha=alpha)
-    if a.ndim == 3:
-        return torch.baddbmm(c, a, b, beta=beta, alpha=alpha)
-    return torch.add(c if beta == 1 else beta * c, a @ b, alpha=alpha)
+    return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=beta, alpha=alpha)
 
 
 def sym(a: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from riemgame import Game, Rule
-from riemgame_rules.checks import check_choice, check_count
+from riemgame import Game, Rule, check_count
+from riemgame_rules.checks import check_choice
 
 
 @dataclass

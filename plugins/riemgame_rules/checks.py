@@ -5,11 +5,6 @@ from typing import Any
 from riemgame import Options, lookup
 
 
-def check_count(name: str, value: Any) -> None:
-    if type(value) is not int or value < 1:
-        raise ValueError(f"{name}={value!r} is not valid. Give a whole number of at least 1.")
-
-
 def check_choice(name: str, value: Any, *choices: Any) -> None:
     if value not in choices:
         raise ValueError(f"{name}={value!r} is not valid. Use {' or '.join(map(repr, choices))}.")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from riemgame import Game, Options, Rule, check_number
-from riemgame_rules.checks import check_count, refuse_boundary
+from riemgame import Game, Options, Rule, check_count, check_number
+from riemgame_rules.checks import refuse_boundary
 from riemgame_rules.sgd import SGD
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from riemgame import Game, Options, Rule, check_number, readable
-from riemgame_rules.checks import check_count
+from riemgame import Game, Options, Rule, check_count, check_number, readable
 from riemgame_rules.gda import GDA
 
 

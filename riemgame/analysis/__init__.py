@@ -7,7 +7,7 @@ import torch
 
 from riemgame.analysis.report import Analysis, Guarantee
 from riemgame.optimizer import GameOptimizer
-from riemgame.rule import check_number
+from riemgame.rule import check_count, check_number
 
 __all__ = ["Analysis", "Guarantee", "analyze"]
 
@@ -44,14 +44,9 @@ def analyze(
     """
     if not isinstance(opt, GameOptimizer):
         raise TypeError(f"opt is a {type(opt).__name__}. Pass the GameOptimizer itself: analyze(opt, game).")
-    counts = {
-        "samples": (1 if samples is None else samples, 1),
-        "dense_limit": (dense_limit, 0),
-        "products": (products, 100),
-    }
-    for name, (value, least) in counts.items():
-        if type(value) is not int or value < least:
-            raise ValueError(f"{name}={value!r} is not valid. Give a whole number of at least {least}.")
+    check_count("samples", 1 if samples is None else samples)
+    check_count("dense_limit", dense_limit, least=0)
+    check_count("products", products, least=100)
     check_number("tolerance", tolerance)
     check_number("seconds", seconds, positive=True)
 

@@ -17,7 +17,7 @@ from riemgame.game import Game
 from riemgame.losses import Outcome
 from riemgame.optimizer import GameOptimizer
 from riemgame.players import Parts
-from riemgame.projection import tolerance
+from riemgame.projection import lies_on, precise
 from riemgame.ranks import Ranks
 from riemgame.second_order import nodes_of
 from riemgame.sources import Args, Called
@@ -128,9 +128,9 @@ def _check_weights(opt: GameOptimizer) -> None:
             raise ValueError(f"Every tensor of the {name} player is frozen. Call requires_grad_() on one.")
         for block in player.curved:
             for slot in block.slots:
-                weight = slot.param.detach()
-                x = block.stack([weight.to(torch.promote_types(weight.dtype, torch.float64))])
-                if slot.param.requires_grad and not block.manifold.deviation(x) <= tolerance(weight.dtype):
+                if slot.param.requires_grad and not lies_on(
+                    block, block.stack([precise(slot.param)]), slot.param.dtype
+                ):
                     raise ValueError(
                         f"{slot.label} is not on the manifold {block.manifold!r}, as after it was set or loaded. "
                         "Call opt.project() first."

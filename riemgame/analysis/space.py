@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from riemgame.players import CurvedBlock, Parts, Slot, working_dtype
+from riemgame.projection import precise
 from riemgame.tangent import Position, Tangent
 
 NUDGE = 1e-6
@@ -21,7 +22,7 @@ class Space:
         self._at = at
         self.slots = slots
         self._curved = {slot: block for block in at.player.curved for slot in block.slots if slot in slots}
-        self._points = {slot: block.stack([_wide(at.weights[slot])]) for slot, block in self._curved.items()}
+        self._points = {slot: block.stack([precise(at.weights[slot])]) for slot, block in self._curved.items()}
         self._sizes = {slot: slot.param.numel() * (1 + slot.param.is_complex()) for slot in slots}
         self.size = sum(self._sizes.values())
 
@@ -121,12 +122,8 @@ def _blocked(block: CurvedBlock, x: Tensor, signs: Tensor) -> bool:
     return outside > 0.5 or not (followed - u).abs().max() <= 0.1 * nudge.abs().max()
 
 
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float64))
-
-
 def _flat(tensor: Tensor) -> np.ndarray:
-    return _wide(tensor).numpy(force=True).ravel().view(np.float64)
+    return precise(tensor).numpy(force=True).ravel().view(np.float64)
 
 
 def _shaped(z: np.ndarray, like: Tensor) -> Tensor:

@@ -3,24 +3,16 @@
 import torch
 from torch import Tensor
 
-from riemgame_geometry.bridge.tagged import Curvature, SelfContained
-from riemgame_geometry.checks import require_dimensions, require_finite, require_real
+from riemgame_geometry.bridge.tagged import ConstantlyCurved
+from riemgame_geometry.checks import require_finite
 from riemgame_geometry.linalg import squared_norm, wide
 
 
-class Lorentz(SelfContained):
+class Lorentz(ConstantlyCurved):
     """⟨x, x⟩ = −k and x₀ > 0, for ⟨u, v⟩ = −u₀v₀ + u₁v₁ + ...
 
     That form cancels far from the origin, so it is taken in double precision.
     """
-
-    def __init__(self, k: Curvature) -> None:
-        self.k = k
-        self.label = f"k={k}"
-
-    def check(self, weight: Tensor) -> None:
-        require_dimensions(weight, 1, self)
-        require_real(weight, self)
 
     def deviation(self, x: Tensor) -> Tensor:
         return (x[..., :1] / self._lifted(wide(x))[..., :1] - 1).abs().max()

@@ -3,24 +3,16 @@
 import torch
 from torch import Tensor
 
-from riemgame_geometry.bridge.tagged import Curvature, SelfContained
-from riemgame_geometry.checks import require_dimensions, require_finite, require_real, verdict
+from riemgame_geometry.bridge.tagged import ConstantlyCurved
+from riemgame_geometry.checks import require_finite, verdict
 from riemgame_geometry.linalg import length_and_direction, squared_norm, wide
 
 MARGIN = {torch.float32: 4e-3, torch.float64: 1e-5}
 """The share of a ball's radius that geoopt keeps clear. Its distances rely on it."""
 
 
-class Stereographic(SelfContained):
+class Stereographic(ConstantlyCurved):
     """⟨u, v⟩ = λ²·u·v, with λ = 2/(1 + k‖x‖²)."""
-
-    def __init__(self, k: Curvature) -> None:
-        self.k = k
-        self.label = f"k={k}"
-
-    def check(self, weight: Tensor) -> None:
-        require_dimensions(weight, 1, self)
-        require_real(weight, self)
 
     def deviation(self, x: Tensor) -> Tensor:
         return verdict(x, self._shrink(wide(x)) > 0)

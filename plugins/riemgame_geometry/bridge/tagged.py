@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from riemgame import Manifold, Metric, Retraction, tracing
+from riemgame_geometry.checks import require_dimensions, require_real
 
 
 class Tagged(Manifold):
@@ -113,6 +114,18 @@ class Curvature(Constant):
             return super().like(x)
         refuse_tracing(self._learner)
         return self._learner.k.detach().to(x)
+
+
+class ConstantlyCurved(SelfContained):
+    """A space of real vectors, along the last dimension, that is given by its `k`."""
+
+    def __init__(self, k: Curvature) -> None:
+        self.k = k
+        self.label = f"k={k}"
+
+    def check(self, weight: Tensor) -> None:
+        require_dimensions(weight, 1, self)
+        require_real(weight, self)
 
 
 def is_learnable(tag: torch.nn.Module) -> bool:
