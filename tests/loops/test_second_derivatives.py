@@ -110,6 +110,12 @@ ONCE_ONLY = {
 }
 
 
+def each_layer(*names):
+    recurrent = pytest.mark.hardware("the kernels of LSTM and GRU")
+    cases = [pytest.param(name, marks=recurrent) if name in ("lstm", "gru") else name for name in names]
+    return pytest.mark.parametrize("layer", cases)
+
+
 def around(*layers, device="cpu", dtype=F64):
     """A game whose critic holds the layers, and a batch for it."""
     model = Pair(nn.Linear(3, 4), nn.Sequential(nn.Linear(4, 4), *layers, nn.Linear(4, 1)), dtype, device)
@@ -123,7 +129,7 @@ def check_step(model, batch, compiled=False, cross="autograd", **options):
 
 
 @pytest.mark.parametrize("cross", ["autograd", "finite-difference"])
-@pytest.mark.parametrize("layer", LAYERS)
+@each_layer(*LAYERS)
 def test_the_step_is_right(layer, cross, device):
     check_step(*around(LAYERS[layer](), device=device), cross=cross)
 
@@ -143,7 +149,7 @@ def test_the_compiled_step_is_right_with_a_checkpoint():
     check_step(*around(Apply(lambda f, x: checkpoint(f, x.sin(), use_reentrant=False), nn.Linear(4, 4))), True)
 
 
-@pytest.mark.parametrize("layer", ["attention", "lstm"])
+@each_layer("attention", "lstm")
 def test_the_kernels_of_float32_give_the_step_of_float64(layer, device):
     model, batch = around(LAYERS[layer](), device=device, dtype=torch.float32)
     expected = after_sga(copy.deepcopy(model).double(), [part.double() for part in batch])
