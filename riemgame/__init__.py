@@ -12,9 +12,11 @@ from riemgame.guard import SkippedStepWarning
 from riemgame.hooks import Register, hookimpl
 from riemgame.losses import Losses
 from riemgame.optimizer import GameOptimizer
+from riemgame.precision import widest_dtype
 from riemgame.products import matmul
 from riemgame.registry import PluginWarning, lookup, register_plugin, registered
 from riemgame.rule import Rule, check_count, check_number
+from riemgame.step_report import StepReport
 from riemgame.tangent import Tangent
 
 __all__ = [
@@ -38,6 +40,7 @@ __all__ = [
     "Scalar",
     "SecondDerivativeError",
     "SkippedStepWarning",
+    "StepReport",
     "Tangent",
     "add_scaled_",
     "analyze",
@@ -52,5 +55,6 @@ __all__ = [
     "register_plugin",
     "registered",
     "tracing",
+    "widest_dtype",
     "write_atomically",
 ]

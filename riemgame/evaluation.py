@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from riemgame.base import Scalar
+from riemgame.bulk import copies
 from riemgame.curvature import curvature
 from riemgame.derivatives import Graph, dense, descent
 from riemgame.geometry import tracing
-from riemgame.guard import copies
 from riemgame.losses import OPPONENT, PLAYERS, Outcome
 from riemgame.players import Parts
+from riemgame.precision import widest_dtype
 from riemgame.replay import Tape
 from riemgame.second_order import check_coupled, watch_custom_functions
 from riemgame.tangent import Tangent, added, scaled
@@ -167,7 +168,8 @@ class Evaluation:
             return {}, 1
         params = [slot.param for slot in along]
         start = copies(params)
-        size, length = (torch.stack([t.norm().double() for t in side]).norm() for side in (start, along.values()))
+        norms = ([tensor.norm() for tensor in side] for side in (start, along.values()))
+        size, length = (torch.stack([norm.to(widest_dtype(norm)) for norm in side]).norm() for side in norms)
         distance = max(torch.finfo(param.dtype).eps for param in params) ** (1 / 3) * size.clamp(min=1)
         epsilon = distance / torch.where(length > 0, length, 1)
         sides = []

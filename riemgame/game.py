@@ -5,10 +5,11 @@ from torch import Tensor
 
 from riemgame import moves
 from riemgame.base import Scalar
+from riemgame.bulk import copies
 from riemgame.evaluation import Evaluation
-from riemgame.guard import copies
 from riemgame.losses import PLAYERS
 from riemgame.players import Parts, Slot
+from riemgame.precision import widest_float
 from riemgame.step import Step
 from riemgame.tangent import Position, Tangent, scaled
 
@@ -78,11 +79,11 @@ class Game:
         return at.tangent({slot: start - slot.param for slot, start in starts.items() if start is not None})
 
     def state(self, name: str, initial: float) -> Tensor:
-        """A scalar that lasts between steps, int64 or float64 as `initial` is. Change it in place."""
+        """A scalar that lasts between steps, int64 or of `widest_dtype` as `initial` is. Change it in place."""
         step = self._step
         state, device = step.optimizer._rule_state, step.players["min"].slots[0].param.device
         if name not in state:
-            dtype = torch.int64 if isinstance(initial, int) else torch.float64
+            dtype = torch.int64 if isinstance(initial, int) else widest_float(device)
             step.journal.create(state, name, lambda: torch.tensor(initial, dtype=dtype, device=device))
         step.journal.save([state[name]])
         return state[name]

@@ -1,6 +1,5 @@
 """The guard: a step that raises, or whose result is not finite, leaves no trace."""
 
-import functools
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,15 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from riemgame.geometry import readable, tracing
+from riemgame.bulk import copies, copy_if, not_finite
+from riemgame.geometry import readable
 
 
 class SkippedStepWarning(RuntimeWarning):
     """A step gave values that are not finite, and was undone."""
-
-
-def copies(tensors: list[Tensor]) -> list[Tensor]:
-    return [tensor.clone() for tensor in tensors]
 
 
 class Journal:
@@ -33,9 +29,9 @@ class Journal:
     def save(self, tensors: Iterable[Tensor]) -> None:
         """Call before writing to `tensors`."""
         saved = self._saved
-        for tensor in tensors:
-            if id(tensor) not in saved:
-                saved[id(tensor)] = (tensor, tensor.clone())
+        new = [tensor for tensor in tensors if id(tensor) not in saved]
+        for tensor, value in zip(new, copies(new), strict=True):
+            saved[id(tensor)] = tensor, value
 
     def keep(self, tensor: Tensor, value: Tensor) -> None:
         """Like `save`, for a caller that already holds a copy."""
@@ -69,7 +65,7 @@ class Journal:
 
         Where values cannot be read for free, both the choice and the answer stay on the device.
         """
-        faults = faults + _not_finite([tensor for tensor, _ in self._saved.values()] + self.watched)
+        faults = faults + not_finite([tensor for tensor, _ in self._saved.values()] + self.watched)
         if len(faults) == 1 and readable(faults[0]):
             if skipped := bool(faults[0]):
                 self.undo()
@@ -77,34 +73,8 @@ class Journal:
         if not faults:
             return False
         flag = torch.stack([fault.reshape(()).to(faults[0].device, torch.bool) for fault in faults]).any()
-        for tensor, value in self._saved.values():
-            tensor.copy_(torch.where(flag.to(tensor.device), value, tensor))
+        copy_if(flag, self._saved.values())
         return flag
-
-
-def _not_finite(tensors: list[Tensor]) -> list[Tensor]:
-    """Flags, of which one is set if any value is NaN or infinite."""
-    by_device: dict[torch.device, list[Tensor]] = {}
-    for tensor in tensors:
-        if tensor.is_floating_point():
-            by_device.setdefault(tensor.device, []).append(tensor)
-        elif tensor.is_complex():
-            by_device.setdefault(tensor.device, []).append(torch.view_as_real(tensor.resolve_conj()))
-    flags = []
-    for device, same in by_device.items():
-        if tracing():  # t - t is 0 or NaN, and a sum of floats vectorises better than one of booleans
-            sums = [(tensor - tensor).sum(dtype=torch.float32) for tensor in same]
-            flags.append(sum(sums[1:], sums[0]) != 0)
-        else:  # GradScaler's kernel, here with a scale of 1
-            zero, one = _zero_and_one(device)
-            flags.append(zero.clone())
-            torch._amp_foreach_non_finite_check_and_unscale_(same, flags[-1], one)
-    return flags
-
-
-@functools.cache
-def _zero_and_one(device: torch.device) -> tuple[Tensor, Tensor]:
-    return torch.zeros(1, dtype=torch.float32, device=device), torch.ones(1, dtype=torch.float32, device=device)
 
 
 class Skips:
@@ -115,6 +85,7 @@ class Skips:
         self._counter: Tensor | None = None  # steps skipped on the device
         self._reported = 0  # how many of those are in `_count`
         self._reading: tuple[Tensor, Any] | None = None
+        self._unexamined = False  # whether the device has skipped a step since `take_news` was last called
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Skips, (self.count,)
@@ -144,32 +115,37 @@ class Skips:
         elif skipped:
             self._warn(1)
 
-    def poll(self) -> bool:
-        """Take in what the device has counted so far, and tell whether that holds a new skip."""
+    def poll(self) -> None:
+        """Take in what the device has counted so far."""
         if self._counter is None:
-            return False
+            return
         if not self._counter.is_cuda:
-            return self._catch_up(int(self._counter))
-        if self._reading is None:
+            self._catch_up(int(self._counter))
+        elif self._reading is None:
             value = self._counter.to("cpu", non_blocking=True)
             self._reading = value, torch.cuda.current_stream(self._counter.device).record_event()
         elif self._reading[1].query():
             value, self._reading = self._reading[0], None
-            return self._catch_up(int(value))
-        return False
+            self._catch_up(int(value))
 
-    def _catch_up(self, total: int) -> bool:
+    def take_news(self) -> bool:
+        """Whether a skip on the device has become known since the last call, by `poll` or by reading `count`."""
+        news, self._unexamined = self._unexamined, False
+        return news
+
+    def _catch_up(self, total: int) -> None:
         new, self._reported = total - self._reported, total
         if new:
+            self._unexamined = True
             self._warn(new)
-        return new > 0
 
     def _warn(self, new: int) -> None:
         self._count += new
         warnings.warn(
             "A step gave values that are not finite, and was skipped: weights and optimizer state are as "
             "they were. opt.skipped_steps counts them. If it keeps happening, lower the rate or check the "
-            "game for NaN.",
+            "game for NaN. On a GPU, a step is also skipped if a weight on a manifold was written through .data: "
+            "call opt.project() after such a write.",
             SkippedStepWarning,
             stacklevel=2,
         )

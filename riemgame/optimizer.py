@@ -13,7 +13,7 @@ from riemgame.game import play
 from riemgame.guard import Skips
 from riemgame.losses import PLAYERS
 from riemgame.players import CurvedBlock, Player
-from riemgame.projection import distrust, project
+from riemgame.projection import distrust, note_versions, project
 from riemgame.ranks import Ranks
 from riemgame.record import Record
 from riemgame.rule import Rule, build_rule, check_count, check_number, options_of, rule_name
@@ -219,9 +219,15 @@ class GameOptimizer(SharedOptimizer):
         self._last: Record | None = None  # it holds the last gradients
         if collective and self._ranks.size() > 1:
             self._ranks.agree(self._params)
-        if curved := self._curved():
-            project(curved, only_changed=True)
+        self._project_changed(self._curved())
         return settings
+
+    def _project_changed(self, blocks: list[CurvedBlock]) -> None:
+        """Project those of these weights that someone else has written to."""
+        if self._skips.take_news():
+            distrust(self._curved())
+        if blocks:
+            project(blocks, only_changed=True)
 
     def _finish(
         self, record: Record, *, stored: bool, counted: bool = False, players: tuple[str, ...] = PLAYERS
@@ -236,9 +242,7 @@ class GameOptimizer(SharedOptimizer):
         self._opt_called = self.min._opt_called = self.max._opt_called = True  # type: ignore[attr-defined]
         if isinstance(record.flag, Tensor):
             for player in players:
-                for slot in self._players[player].constrained:
-                    slot.version = slot.param._version
+                note_versions(self._players[player].constrained)
         if not counted:
             self._skips.add(record.flag)
-        if self._skips.poll():
-            distrust(self._curved())
+        self._skips.poll()

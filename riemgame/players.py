@@ -21,7 +21,9 @@ class Slot:
     # A tensor on a manifold keeps a copy of its last value known to be there. Writes through `.data`, as
     # initialisers make them, leave no other trace.
     seen: Tensor | None = None
-    version: int | None = None
+    version: int | None = None  # the tensor's version counter when `seen` was last known to be right
+    doubted: bool = False  # whether to compare the two before the next step, even if that counter is unchanged
+    unseen_writes: int = 0  # how often they have differed while it was
 
     @property
     def active(self) -> bool:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from riemgame.players import HALF, CurvedBlock, Slot
+from riemgame.precision import precise
 
 
 def tolerance(dtype: torch.dtype) -> float:
@@ -24,19 +25,25 @@ def project(blocks: Iterable[CurvedBlock], *, only_changed: bool = False) -> Non
     for slot, point in nearest:
         weight = slot.param.detach()
         if point is not None:
-            weight.copy_(point)
+            weight.copy_(point.to(weight.dtype))
         if slot.seen is not None and _comparable(slot.seen, weight):
             slot.seen.copy_(weight)
         else:
             slot.seen = weight.clone()
-        slot.version = None
+        slot.version, slot.doubted = None, False  # so the next step compares: initialisers may still follow
+
+
+def note_versions(slots: Iterable[Slot]) -> None:
+    """Take the writes to these weights so far for the optimizer's own."""
+    for slot in slots:
+        slot.version = slot.param._version
 
 
 def distrust(blocks: Iterable[CurvedBlock]) -> None:
     """Have the next step compare the values of these weights with those last seen, even on a GPU."""
     for block in blocks:
         for slot in block.slots:
-            slot.version = None
+            slot.doubted = True
 
 
 def _comparable(seen: Tensor, param: Tensor) -> bool:
@@ -44,16 +51,24 @@ def _comparable(seen: Tensor, param: Tensor) -> bool:
 
 
 def _changed(slot: Slot) -> bool:
-    """On a GPU, values are compared only after a visible write; the guard catches the others."""
+    """Whether someone else has written to the weight.
+
+    On a GPU, comparing values makes the host wait, so it needs a reason: a visible write, or a skipped step, since the
+    guard skips after a write through `.data`. A loop that has made two of those will make more, and from then on
+    its weight is compared before every step.
+    """
     seen, param = slot.seen, slot.param
     if seen is None or not _comparable(seen, param):
         return True
-    return (param.is_cpu or slot.version != param._version) and not seen.equal(param)
-
-
-def precise(tensor: Tensor) -> Tensor:
-    """The tensor's value in double precision."""
-    return tensor.detach().to(torch.promote_types(tensor.dtype, torch.float64))
+    if param.is_cpu:
+        return not seen.equal(param)
+    visible = slot.version != param._version
+    if not (visible or slot.doubted or slot.unseen_writes >= 2):
+        return False
+    changed = not seen.equal(param)
+    slot.unseen_writes += changed and not visible
+    slot.doubted = changed  # until it has been projected, which may raise
+    return changed
 
 
 def lies_on(block: CurvedBlock, x: Tensor, dtype: torch.dtype) -> bool:

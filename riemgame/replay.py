@@ -140,6 +140,8 @@ def generators_now() -> list[Callable[[], object]]:
     ]
     if torch.cuda.is_initialized():
         calls.append(partial(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+    if torch.backends.mps.is_available():
+        calls.append(partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
     return calls
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from riemgame.groups import TAGS, base_of
 from riemgame.losses import PLAYERS
 from riemgame.players import CurvedBlock, Slot, working_dtype
+from riemgame.precision import widest_float
 from riemgame.registry import name_of
 from riemgame.rule import build_rule, check_number, rule_name
 
@@ -57,7 +58,10 @@ def load(optimizer: "GameOptimizer", groups: list[dict[str, Any]], saved: dict[s
         base_of(group["base"]).check(group | theirs)
     states = [_converted(slot, saved["state"].get(number, {})) for number, (slot, _) in enumerate(described)]
     device = optimizer._params[0].device
-    rule_state = {key: value.to(device, copy=True) for key, value in saved["rule_state"].items()}
+    rule_state = {
+        key: (value.to(widest_float(device)) if value.is_floating_point() else value).to(device, copy=True)
+        for key, value in saved["rule_state"].items()
+    }
 
     for key in _SETTINGS:
         setattr(optimizer, key, saved[key])
@@ -119,7 +123,9 @@ def _converted(slot: Slot, state: dict[str, Tensor]) -> dict[str, Tensor]:
         if key == "step" or value.dtype == torch.bool:
             converted[key] = value.to(slot.param.device, copy=True)
         elif value.shape == slot.param.shape:
-            converted[key] = torch.empty_like(slot.param, dtype=working_dtype(slot)).copy_(value)
+            converted[key] = torch.empty_like(slot.param, dtype=working_dtype(slot)).copy_(
+                value.to(working_dtype(slot))
+            )
         else:
             raise ValueError(f"The saved {key!r} of {slot.label} has shape {tuple(value.shape)}. Nothing was loaded.")
     return converted

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from riemgame.precision import widest_float
+
 
 def current_scale(scaler: Any, like: Tensor) -> Tensor | None:
-    """The loss scale as a float64 scalar on the device of `like`, or None without an enabled scaler."""
+    """The loss scale as a scalar on the device of `like`, or None without an enabled scaler."""
     if scaler is None or not scaler.is_enabled():
         return None
-    return scaler.scale(torch.ones((), dtype=torch.float64, device=like.device))
+    return scaler.scale(torch.ones((), dtype=widest_float(like.device), device=like.device))
 
 
 def update_scale(scaler: Any, skipped: Tensor, like: Tensor) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from riemgame.base import Options, Scalar
+from riemgame.bulk import copies, copy_if, differ
 from riemgame.geometry import tracing
 from riemgame.guard import Journal
 from riemgame.losses import OPPONENT, Outcome
@@ -21,6 +22,8 @@ from riemgame.tangent import Position
 
 if TYPE_CHECKING:
     from riemgame.optimizer import GameOptimizer
+
+AUTOCAST_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 
 @dataclass
@@ -74,7 +77,7 @@ class Step:
         grad_enabled = torch.is_grad_enabled()
         try:
             torch._C._set_grad_enabled(False)
-            if torch._C._is_any_autocast_enabled():
+            if torch._C._is_any_autocast_enabled() or torch.is_autocast_enabled("mps"):  # which "any" leaves out
                 self._leave_autocast()
             body(self)
             self.record.flag = self.journal.close(self._faults)
@@ -94,11 +97,11 @@ class Step:
         if name not in self.players:
             raise ValueError(f"There is no player {name!r}. They are 'min' and 'max'.")
         player = self.players[name]
-        weights = {slot: slot.param.clone() for slot in player.constrained}
-        for slot, weight in weights.items():
-            if not weight.is_cpu and slot.active and slot.seen is not None:
-                # If someone wrote to it unseen, skip: the optimizer projects when it learns of the skip.
-                self._faults.append((weight != slot.seen).any())
+        slots = player.constrained
+        weights = dict(zip(slots, copies([slot.param for slot in slots]), strict=True))
+        if unchecked := [(w, s.seen) for s, w in weights.items() if not w.is_cpu and s.active and s.seen is not None]:
+            # If someone wrote to one unseen, skip: the optimizer projects when it learns of the skip.
+            self._faults += differ(unchecked)
         position = self.positions[name] = Position(player, weights)
         return position
 
@@ -165,13 +168,13 @@ class Step:
     def _mark_seen(self) -> None:
         """Note where the step has left the weights on manifolds."""
         skipped = self.record.flag
-        for position in self.positions.values():
-            if skipped is not True and (moved := [s for s in position.weights if s.param in self.journal]):
-                seen: list[Any] = [slot.seen for slot in moved]
-                now = [slot.param for slot in moved]
-                if skipped is not False:
-                    now = [torch.where(skipped.to(new.device), old, new) for old, new in zip(seen, now, strict=True)]
-                torch._foreach_copy_(seen, now)
+        moved = [slot for at in self.positions.values() for slot in at.weights if slot.param in self.journal]
+        seen: list[Any] = [slot.seen for slot in moved]
+        now = [slot.param for slot in moved]
+        if moved and isinstance(skipped, Tensor):
+            copy_if(~skipped, zip(seen, now, strict=True))
+        elif moved and not skipped:
+            torch._foreach_copy_(seen, now)
 
     def _thaw(self) -> None:
         for param in self._idle:
@@ -186,7 +189,7 @@ class Step:
         torch._C._set_grad_enabled(grad_enabled)
 
     def _leave_autocast(self) -> None:
-        for device in ("cpu", "cuda"):
+        for device in AUTOCAST_DEVICES:
             if torch.is_autocast_enabled(device):
                 self._autocast.append((device, torch.get_autocast_dtype(device)))
                 self._exits().enter_context(torch.autocast(device, enabled=False))

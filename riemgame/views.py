@@ -8,7 +8,6 @@ import torch
 from riemgame import moves
 from riemgame.derivatives import dense
 from riemgame.groups import normalised
-from riemgame.projection import project
 from riemgame.rule import rule_name
 from riemgame.shared import SharedOptimizer
 from riemgame.sources import Stored
@@ -43,7 +42,7 @@ class PlayerOptimizer(SharedOptimizer):
                 f"opt.{self._player}.step() would skip the rule {rule_name(owner.rule)!r}, which moves both players "
                 'together. Call opt.step(game, *args), or use rule="gda" or "alternating".'
             )
-        project(owner._players[self._player].curved, only_changed=True)
+        owner._project_changed(owner._players[self._player].curved)
         loss = None
         if closure is not None:
             with torch.enable_grad():

@@ -17,7 +17,8 @@ from riemgame.game import Game
 from riemgame.losses import Outcome
 from riemgame.optimizer import GameOptimizer
 from riemgame.players import Parts
-from riemgame.projection import lies_on, precise
+from riemgame.precision import precise
+from riemgame.projection import lies_on
 from riemgame.ranks import Ranks
 from riemgame.second_order import nodes_of
 from riemgame.sources import Args, Called
@@ -59,6 +60,9 @@ class Point:
     def preserved(self) -> Iterator[None]:
         """On leaving, put back `.grad`, buffers and generators."""
         with torch.inference_mode(False), self._undo.in_the_end(), ExitStack() as stack:
+            # A matrix-free product is a backward pass inside another. While it waited for a GPU's autograd thread, this
+            # thread would start the next product, and that one would move the weights under the first.
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             for param in self._opt._params:
                 stack.callback(setattr, param, "grad", param.grad)
                 param.grad = None
@@ -115,7 +119,7 @@ def _moved(weights: Parts) -> Iterator[None]:
     originals = {slot: slot.param.detach().clone() for slot in weights}
     try:
         for slot, weight in weights.items():
-            slot.param.detach().copy_(weight.detach())
+            slot.param.detach().copy_(weight.detach().to(slot.param.dtype))
         yield
     finally:
         for slot, weight in originals.items():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from riemgame.players import CurvedBlock, Parts, Slot, working_dtype
-from riemgame.projection import precise
+from riemgame.precision import has_float64, precise
 from riemgame.tangent import Position, Tangent
 
 NUDGE = 1e-6
@@ -32,7 +32,7 @@ class Space:
     def tangent(self, z: np.ndarray) -> Tangent:
         """The tangent part of `z`, in the precision of the weights."""
         parts = self._split(self.project(z))
-        return Tangent(self._at, {slot: part.to(working_dtype(slot)) for slot, part in parts.items()})
+        return Tangent(self._at, {s: part.to(working_dtype(s)).to(s.param.device) for s, part in parts.items()})
 
     def project(self, z: np.ndarray) -> np.ndarray:
         if not self._curved:
@@ -61,7 +61,9 @@ class Space:
     def retracted(self, z: np.ndarray) -> Parts:
         """The weights that the tangent step `z` leads to."""
         return {
-            slot: self._apply(self._curved[slot].retraction, slot, u) if slot in self._curved else slot.param + u
+            slot: self._apply(self._curved[slot].retraction, slot, u)
+            if slot in self._curved
+            else precise(slot.param) + u
             for slot, u in self._split(z).items()
         }
 
@@ -128,4 +130,4 @@ def _flat(tensor: Tensor) -> np.ndarray:
 
 def _shaped(z: np.ndarray, like: Tensor) -> Tensor:
     values = np.array(z, dtype=np.float64).view(np.complex128 if like.is_complex() else np.float64)
-    return torch.from_numpy(values).view(like.shape).to(like.device)
+    return torch.from_numpy(values).view(like.shape).to(like.device if has_float64(like.device) else "cpu")

@@ -1,5 +1,6 @@
 """Has Dynamo capture a step's calls of the game, and guard all the Python state that they read."""
 
+import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,7 +19,10 @@ MOST_TRACES = 16
 
 
 def _ready(*losses: Any) -> Tensor:
-    """Marks the place in Dynamo's graph where one call of the game has given f, or its two losses."""
+    """Marks the place in Dynamo's graph where one call of the game has given f, or its two losses.
+
+    Dynamo needs it to return a tensor. `Interpreted` never calls it, so that tensor is no part of a step.
+    """
     return torch.empty(0)
 
 
@@ -54,7 +58,8 @@ class Guarded:
 
         # Dynamo keeps its traces, and counts them, on the code object, so each step needs its own.
         own = types.FunctionType(play.__code__.replace(), play.__globals__, closure=play.__closure__)
-        self._play = torch.compile(own, backend=backend, fullgraph=True, dynamic=False)
+        self.failures: list[str] = []  # the guards that failed, each for one of Dynamo's earlier traces
+        self._play = torch._dynamo.optimize(backend, nopython=True, dynamic=False, guard_fail_fn=self._note)(own)
 
     def __call__(self, samples: list[Args]) -> tuple[bool, Any]:
         """Whether the game returned f itself, and its `aux`."""
@@ -82,6 +87,10 @@ class Guarded:
                 "Dynamo cannot trace the game. If only its arguments, parameters, buffers and torch's generator "
                 f"change between steps, use opt.compile(game, static=True); otherwise opt.step. The cause:\n{error}"
             ) from error
+
+    def _note(self, failure: Any) -> None:
+        first_line = str(failure.reason).partition("\n")[0]
+        self.failures.append(re.sub(r"^\d+/\d+: |\s+#.*", "", first_line))  # without its number and source line
 
 
 class Interpreted:
@@ -115,10 +124,11 @@ class Interpreted:
                 body, *args = interpreter.fetch_args_kwargs_from_env(node)[0]
                 interpreter.env[node] = body(*args)
                 continue
-            interpreter.env[node] = value = interpreter.run_node(node)
             if node.target is _ready:
                 yield interpreter.fetch_args_kwargs_from_env(node)[0]
-            elif node.op == "output":
+                continue
+            interpreter.env[node] = value = interpreter.run_node(node)
+            if node.op == "output":
                 self._outputs = list(value)
 
 

@@ -21,22 +21,22 @@ def repeated(graph: fx.Graph, times: int) -> fx.Graph:
 
 def written_inputs(graph: fx.Graph) -> set[int]:
     """The positions of the inputs that the graph writes to, directly or through a view."""
-    written = {storage for node in graph.nodes for storage in _writes(node)}
+    written = {storage for node in graph.nodes for storage in writes(node)}
     return {index for index, node in enumerate(graph.find_nodes(op="placeholder")) if _storages(node) & written}
 
 
 def share_repeats(graph: fx.Graph) -> None:
     """Compute once what several evaluations of a step would each compute from the same weights."""
-    written = {storage for node in graph.nodes for storage in _writes(node)}
+    written = {storage for node in graph.nodes for storage in writes(node)}
     versions: Counter[int] = Counter()
     first: dict[Any, fx.Node] = {}
     for node in list(graph.nodes):
-        versions.update(_writes(node))
+        versions.update(writes(node))
         if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
             continue
         schema = node.target._schema
         is_view = any(result.alias_info for result in schema.returns)
-        is_pure = schema.returns and not _writes(node) and torch.Tag.nondeterministic_seeded not in node.target.tags
+        is_pure = schema.returns and not writes(node) and torch.Tag.nondeterministic_seeded not in node.target.tags
         if not is_pure or (not is_view and _storages(node) & written):
             continue
         if any(torch.Tag.inplace_view in getattr(user.target, "tags", ()) for user in node.users):
@@ -48,11 +48,17 @@ def share_repeats(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
+def devices_of(node: fx.Node) -> set[torch.device]:
+    """Where the node's results are."""
+    return {value.device for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)}
+
+
 def _storages(node: fx.Node) -> set[int]:
     return {storage_of(value) for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)}
 
 
-def _writes(node: fx.Node) -> set[int]:
+def writes(node: fx.Node) -> set[int]:
+    """The storages that the node writes to."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return set()
     targets = written_arguments(node.target, node.args, node.kwargs)

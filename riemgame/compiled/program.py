@@ -3,19 +3,21 @@
 import _signal  # type: ignore[import-not-found, unused-ignore]
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
-import torch._inductor
 from torch import Tensor, fx
 
+from riemgame.bulk import copies
+from riemgame.compiled.capturable import is_all_reduce, obstacle
 from riemgame.compiled.cuda_graph import CudaGraphed
+from riemgame.compiled.host import HostPart, has_host_part
+from riemgame.compiled.inductor import Compiled, compile_graph
 from riemgame.compiled.passes import repeated, written_inputs
 from riemgame.compiled.trace import Trace
-from riemgame.errors import CompileError
-
-Function = Callable[..., Sequence[Tensor]]
+from riemgame.step_report import Mode, StepReport
 
 # A step on tensors this small costs less than the call that launches it, so a long run launches several at once.
 TINY_TENSOR, UNROLLED_NODES, MOST_UNROLLED, LEAST_RUN = 64, 2400, 16, 2000
@@ -30,18 +32,21 @@ class Program:
         positions = {id(value): position for position, value in enumerate(given)}
         self._fresh = [(index, positions[id(t)]) for index, t in enumerate(trace.inputs) if id(t) in positions]
         self._bound: list[Any] = [None if id(tensor) in positions else tensor for tensor in trace.inputs]
-        self.module = module = trace.module
+        host = HostPart(trace.module) if has_host_part(trace.module.graph) else None
+        self.module = module = host.rest if host else trace.module
         values = [value for node in module.graph.nodes if isinstance(value := node.meta.get("val"), Tensor)]
-        devices = {value.device for value in values}
-        self._on_cpu = devices == {torch.device("cpu")}
-        self._largest = max(value.numel() for value in values) if self._on_cpu else math.inf
+        self._largest = max(value.numel() if value.is_cpu else math.inf for value in values)
         self._unroll = (
             min(MOST_UNROLLED, UNROLLED_NODES // len(module.graph.nodes)) if self._largest <= TINY_TENSOR else 1
         )
-        self._unrolled: Function | None = None
-        self._function = self._compile(1, trace.inputs)
-        if len(devices) == 1 and trace.inputs[0].is_cuda:
-            self._function = CudaGraphed(self._function, written_inputs(module.graph))
+        self._unrolled: Compiled | None = None
+        self._compiled = self._compile(1, host.inputs_of_rest(trace.inputs) if host else trace.inputs)
+        self._obstacle, self._graphed = obstacle(module.graph), None
+        if self._obstacle is None:
+            all_reduces = sum(is_all_reduce(node.target) for node in module.graph.nodes)
+            self._graphed = CudaGraphed(self._compiled.function, written_inputs(module.graph), all_reduces)
+        function = self._graphed or self._compiled.function
+        self._function = partial(host.run, function) if host else function
 
     def __call__(self, given: Sequence[Any], times: int = 1) -> Sequence[Tensor]:
         """Take `times` steps, and return the outputs of the last. Ctrl-C waits for the step in progress."""
@@ -53,7 +58,7 @@ class Program:
         launches = [(self._function, times)]
         if self._unrolled is not None and times > self._unroll:
             many, rest = divmod(times - 1, self._unroll)
-            launches = [(self._unrolled, many), (self._function, rest + 1)]
+            launches = [(self._unrolled.function, many), (self._function, rest + 1)]
         # The signal module's own wrappers cost as much as a tiny step.
         deferring = _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler
         deferring = deferring and threading.current_thread() is threading.main_thread()
@@ -75,26 +80,26 @@ class Program:
                 _signal.signal(_signal.SIGINT, _signal.default_int_handler)
         if interrupts:
             raise KeyboardInterrupt
-        return outputs
+        return copies(outputs) if self._graphed else outputs
 
-    def _compile(self, times: int, inputs: list[Tensor]) -> Function:
-        options: dict[str, Any] = {"alignment_asserts": False}
-        if self._on_cpu:
-            options["fallback_random"] = True  # Inductor's own random numbers are slow on a CPU
+    def report(self, traces: Sequence[str]) -> StepReport:
+        """How this program runs."""
+        mode: Mode = "kernel-by-kernel"
+        if self._graphed is None:
+            reason = str(self._obstacle)
+        elif self._graphed.waits is None:
+            reason = "its first two calls prepare one"
+        elif self._graphed.waits:
+            reason = "one of its operations made the host wait for the GPU (torch.cuda.set_sync_debug_mode finds it)"
+        else:
+            mode, count = "cuda-graph", self._graphed.all_reduces
+            reason = f"{count + 1} of them, with an all-reduce between each two" if count else ""
+        return StepReport(mode, reason, self._compiled.kernels, self._compiled.library_calls, tuple(traces))
+
+    def _compile(self, times: int, inputs: list[Tensor]) -> Compiled:
+        options: dict[str, Any] = {}
         if self._largest <= SMALL_TENSOR:
             options["cpp.threads"] = 1
         if self._largest <= TINY_TENSOR:
             options["cpp.simdlen"] = 1
-        try:
-            with torch.no_grad(), torch._C._DisableAutocast():
-                return torch._inductor.standalone_compile(
-                    fx.GraphModule(self.module, repeated(self.module.graph, times)),
-                    [tensor.detach() for tensor in inputs],
-                    dynamic_shapes="from_example_inputs",
-                    options={"config_patches": options},
-                )
-        except Exception as error:
-            raise CompileError(
-                "Inductor cannot compile the step. It needs a C++ compiler on a CPU, and Triton on a GPU; "
-                f"opt.step works without them. The cause: {type(error).__name__}: {error}"
-            ) from error
+        return compile_graph(fx.GraphModule(self.module, repeated(self.module.graph, times)), inputs, options)

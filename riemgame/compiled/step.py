@@ -7,16 +7,21 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from riemgame.compiled.numbers import Numbers
+from riemgame.compiled.program import Program
 from riemgame.compiled.variant import Variant
 from riemgame.errors import CompileError
-from riemgame.projection import distrust
+from riemgame.projection import distrust, note_versions
 from riemgame.rule import rule_name
 from riemgame.scaling import current_scale
 from riemgame.sources import Called
 from riemgame.step_hooks import is_observed, with_step_hooks
+from riemgame.step_report import StepReport, change_in
 
 if TYPE_CHECKING:
     from riemgame.optimizer import GameOptimizer
+
+# What the entries of a variant's key stand for.
+_KEY = ("the options or groups", "accumulate=", "the scaler", "the device", "the number of ranks", "the TF32 settings")
 
 
 class CompiledStep:
@@ -28,6 +33,9 @@ class CompiledStep:
         self._numbers = Numbers()
         self._variants: dict[Any, Variant] = {}
         self._variant: Variant
+        self._key: tuple[Any, ...] = ()  # that of `_variant`
+        self._program: Program | None = None  # the last that took a step
+        self._traces: list[str] = []
         self._hooked_step = with_step_hooks(self._step)
         self._check_rule()
 
@@ -50,8 +58,15 @@ class CompiledStep:
             before = program, inputs
             if steady and n > 1 and self._variant.scale is None and not is_observed(self._optimizer):
                 program(inputs, n - 1)
+                note_versions(slot for block in self._optimizer._curved() for slot in block.slots)
                 n = 1
         return value
+
+    def report(self) -> StepReport:
+        """How the last call ran and why, its kernels and library calls, and the cause of each trace so far."""
+        if self._program is None:
+            return StepReport("not-compiled", "no call has taken a step yet")
+        return self._program.report(self._traces)
 
     def _step(
         self, optimizer: "GameOptimizer", _: Any, *args: Any, batches: Iterator[Any] | None, accumulate: int
@@ -65,6 +80,7 @@ class CompiledStep:
         else:
             with torch.enable_grad():
                 record = variant(samples)
+        self._program = variant.launched[0]
         optimizer._finish(record, stored=False, counted=True)
         return record.result()
 
@@ -72,12 +88,17 @@ class CompiledStep:
         optimizer = self._optimizer
         first = optimizer._params[0]
         scale = current_scale(optimizer.scaler, first)
-        key = self._numbers.structure, accumulate, scale is None, first.device, optimizer._ranks.size()
+        rounding = _float32_rounding(first.is_cpu)
+        key = self._numbers.structure, accumulate, scale is None, first.device, optimizer._ranks.size(), rounding
         variant = self._variants.get(key)
         if variant is None:
             self._check_rule()
-            variant = Variant(optimizer, self._game, self._static, self._numbers, accumulate, scale)
+            cause = change_in(_KEY, self._key, key) if self._traces else "the first call"
+            variant = Variant(
+                optimizer, self._game, self._static, self._numbers, accumulate, scale, cause, self._traces
+            )
             self._variants[key] = variant
+        self._key = key
         if variant.scale is not None and scale is not None:
             variant.scale.copy_(scale)
         return variant
@@ -87,3 +108,11 @@ class CompiledStep:
             raise CompileError(
                 f"The rule {rule_name(rule)!r} has a loop whose length depends on the data. Use opt.step."
             )
+
+
+def _float32_rounding(on_cpu: bool) -> tuple[str, ...]:
+    """torch's settings for TF32 and bfloat16. A trace picks its products by them, and a CUDA graph its kernels."""
+    backends: Any = torch.backends
+    if on_cpu:
+        return (backends.mkldnn.matmul.fp32_precision,)
+    return tuple(each.fp32_precision for each in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn))

@@ -18,12 +18,18 @@ from riemgame.compiled.program import Program
 from riemgame.compiled.trace import Trace, rehearse, trace
 from riemgame.errors import CompileError
 from riemgame.game import play
+from riemgame.precision import widest_float
 from riemgame.record import Record
 from riemgame.sources import Args, Called
-from riemgame.step import Step
+from riemgame.step import AUTOCAST_DEVICES, Step
+from riemgame.step_report import change_in
 
 if TYPE_CHECKING:
     from riemgame.optimizer import GameOptimizer
+
+# What the entries of a program's key stand for.
+_GUARDED_KEY = ("the game", "which weights the game reads", "which weights are frozen")
+_STATIC_KEY = ("the arguments' shapes, dtypes or plain values", "the weights' layout or which are frozen", "autocast")
 
 
 @dataclass
@@ -36,7 +42,10 @@ class Bound:
 
 
 class Variant:
-    """Calling it with `plan.draws` samples takes one step."""
+    """Calling it with `plan.draws` samples takes one step.
+
+    It adds the cause of each trace to `traces`. That of its first is `cause`.
+    """
 
     def __init__(
         self,
@@ -46,10 +55,15 @@ class Variant:
         numbers: Numbers,
         accumulate: int,
         scale: Tensor | None,
+        cause: str,
+        traces: list[str],
     ) -> None:
         self._optimizer, self._game, self._numbers, self._accumulate = optimizer, game, numbers, accumulate
         self.scale = scale
-        self._vector = torch.empty(len(numbers.values), dtype=torch.float64, device=optimizer._params[0].device)
+        self._cause, self._traces = cause, traces
+        self._key: tuple[Any, ...] = ()  # of the last program that ran
+        device = optimizer._params[0].device
+        self._vector = torch.empty(len(numbers.values), dtype=widest_float(device), device=device)
         self._written: list[float] | None = None
         self._indices = {id(param): index for index, param in enumerate(optimizer._params)}
         self._bound: dict[Any, Bound] = {}
@@ -63,7 +77,7 @@ class Variant:
 
     def __call__(self, samples: list[Args]) -> Record:
         if self._written is not self._numbers.values:
-            self._vector.copy_(torch.tensor(self._numbers.values, dtype=torch.float64), non_blocking=True)
+            self._vector.copy_(torch.tensor(self._numbers.values, dtype=self._vector.dtype), non_blocking=True)
             self._written = self._numbers.values
         if self._guarded is None:
             self._launch_static(samples)
@@ -79,8 +93,8 @@ class Variant:
 
         _refuse_graphs(inputs)
         # Dynamo guards the inputs' shapes and types, but not which are the players' tensors, nor always which train.
-        trainable = [param.requires_grad for param in self._optimizer._params]
-        return self._launch((graph, *map(self._indices.get, map(id, inputs)), *trainable), inputs, traced)
+        trainable = tuple([param.requires_grad for param in self._optimizer._params])
+        return self._launch((graph, tuple(map(self._indices.get, map(id, inputs))), trainable), inputs, traced)
 
     def _launch_static(self, samples: list[Args]) -> None:
         def traced() -> tuple[Trace, Outputs]:
@@ -96,11 +110,14 @@ class Variant:
 
         leaves, spec = tree_flatten(samples)
         _refuse_graphs(leaves)
-        kinds = [(self._indices.get(id(leaf)), _kind(leaf)) for leaf in (*leaves, *self._optimizer._params)]
-        autocast = [torch.is_autocast_enabled(name) and torch.get_autocast_dtype(name) for name in ("cpu", "cuda")]
+        arguments = spec, *[(self._indices.get(id(leaf)), _kind(leaf)) for leaf in leaves]
+        weights = tuple(map(_kind, self._optimizer._params))
+        autocast = tuple(
+            [torch.is_autocast_enabled(name) and torch.get_autocast_dtype(name) for name in AUTOCAST_DEVICES]
+        )
         # An alias for each argument, so that the trace cannot mistake it for a tensor that the game holds.
         inputs = [leaf if id(leaf) in self._indices else _alias(leaf) for leaf in leaves]
-        self._launch((spec, *kinds, *autocast), inputs, traced)
+        self._launch((arguments, weights, autocast), inputs, traced)
 
     def _launch(self, key: Any, inputs: Sequence[Any], traced: Callable[[], tuple[Trace, Outputs]]) -> Sequence[Tensor]:
         """Run the program for `key`, made first if need be. Returns its extra outputs."""
@@ -109,10 +126,21 @@ class Variant:
             recorded, outputs = traced()
             used, owners = {id(tensor) for tensor in recorded.inputs}, [None, *self._optimizer._params]
             state = [(w, name, t) for w in owners for name, t in self._state(w).items() if id(t) in used]
+            cause = "new tensors in the optimizer's state" if bound else self._cause_of(key)
             bound = self._bound[key] = Bound(Program(recorded, inputs), outputs, state)
+            self._traces.append(cause)
+        self._key, self.launched = key, (bound.program, inputs)
         self._record, extra = bound.outputs.read(bound.program(inputs))
-        self.launched = bound.program, inputs
         return extra
+
+    def _cause_of(self, key: tuple[Any, ...]) -> str:
+        """Why no program so far serves this key."""
+        if not self._key:
+            return self._cause
+        if self._guarded is None:
+            return change_in(_STATIC_KEY, self._key, key)
+        failures, self._guarded.failures = self._guarded.failures, []
+        return f"Dynamo's guard: {failures[0]}" if failures else change_in(_GUARDED_KEY, self._key, key)
 
     def _state(self, weight: Tensor | None) -> dict[str, Tensor]:
         return self._optimizer._rule_state if weight is None else self._optimizer.state.get(weight, {})

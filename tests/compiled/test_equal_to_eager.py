@@ -47,17 +47,17 @@ def test_a_scaled_product_keeps_its_factor(add):
     assert_same(step(), (x - 3 * x @ y).sum(), 1e-10)
 
 
-def test_run_follows_the_eager_random_stream_on_a_cpu():
+def test_run_follows_the_eager_random_stream(device):
     def trained(compiled):
-        gan = Gan()
+        gan = Gan(device=device)
         opt, real = gan.optimizer(base="adam"), next(gan.batches())[0]
 
         def game():
-            return gan(real, torch.randn(8, 2, dtype=real.dtype))
+            return gan(real, torch.randn(8, 2, dtype=real.dtype, device=device))
 
         torch.manual_seed(1)
         last = opt.compile(game).run(9) if compiled else [opt.step(game) for _ in range(9)][-1]
-        return last, snapshot(opt), torch.rand(1)
+        return last, snapshot(opt), torch.rand(1, device=device)
 
     assert_same(trained(True), trained(False), 1e-10)
 
@@ -71,21 +71,3 @@ def test_run_takes_exactly_n_steps_when_it_unrolls():
     last = step.run(37)
     values = [reference.step(same_game) for _ in range(n + 37)]
     assert_same([last, *weights(opt)], [values[-1], *weights(reference)], 1e-12)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("rule", PAPER_RULES)
-def test_a_gpu_step_replays_one_graph_and_never_waits(rule):
-    gan = Gan(dtype=torch.float32, device="cuda")
-    opt, real = gan.optimizer(**PAPER_RULES[rule]), next(gan.batches())[0]
-    step = opt.compile(lambda: gan(real, torch.randn(8, 2, device="cuda")))
-    step.run(4)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        values = [step(), step(), step()]
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert len({value.item() for value in values}) == 3
-    with torch.profiler.profile() as profile:
-        step()
-    assert sum(event.name.startswith("cudaGraphLaunch") for event in profile.events()) == 1

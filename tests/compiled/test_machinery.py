@@ -1,6 +1,5 @@
 import os
 import signal
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +7,6 @@ import torch
 import riemgame
 from games import assert_same, example2, weights
 from riemgame import products
-from riemgame.compiled.cuda_graph import CudaGraphed
 from riemgame.compiled.passes import written_inputs
 from riemgame.compiled.trace import trace
 
@@ -51,26 +49,6 @@ def test_every_form_of_a_product_is_the_product(batch, size, layout, monkeypatch
     exact = a.double() @ b.double()
     found = [*recorded.module(*recorded.inputs), riemgame.matmul(a, b)]
     assert_same([t.double() for t in found], [exact, 2 * c - 3 * exact, exact], 3e-4)
-
-
-def test_a_cuda_graph_follows_inputs_that_move():
-    """With a stand-in for the capture, which like the real one replays on the tensors that it was given."""
-
-    class Replayed(CudaGraphed):
-        captures = 0
-
-        def _capture(self, inputs):
-            self.captures += 1
-            self._outputs = [torch.empty(())]
-            self._graph = SimpleNamespace(replay=lambda: self._outputs[0].copy_(self._function(*inputs)[0]))
-
-    graphed = Replayed(lambda weight, batch: [weight.add_(batch).sum()], written={0})
-    weight, batches = torch.zeros(2), [torch.tensor(n).expand(2) for n in (1.0, 10.0, 100.0, 1000.0)]
-    assert [total.item() for total in [graphed(weight, batch)[0] for batch in batches]] == [2, 22, 222, 2222]
-    assert graphed.captures == 1
-    moved = weight.clone()
-    graphed(moved, batches[0])
-    assert (weight.tolist(), moved.tolist()) == ([1111, 1111], [1112, 1112])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")

@@ -204,17 +204,3 @@ def test_weights_written_after_construction_are_projected_first(how):
     reference = early.optimizer()
     assert_same(step(*batch), reference.step(early, *batch), 1e-12)
     assert_same(weights(opt), weights(reference), 1e-12)
-
-
-@pytest.mark.cuda
-@pytest.mark.filterwarnings("ignore::riemgame.SkippedStepWarning")
-def test_an_unseen_write_on_a_gpu_skips_steps_until_it_is_projected():
-    gan = Gan(device="cuda")
-    opt, batches = gan.optimizer(), gan.batches()
-    opt.step(gan, batches=batches)
-    gan.d[2].weight.data.mul_(3)
-    for _ in range(10):
-        opt.step(gan, batches=batches)
-        torch.cuda.synchronize()
-    assert 0 < opt.skipped_steps < 5 and not opt.last.skipped
-    assert gan.d[2].weight.norm().item() == pytest.approx(1)

@@ -54,7 +54,10 @@ def compiled(device, ddp):
     model = Pair(nn.Linear(1, 1, bias=False), nn.Linear(1, 1, bias=False), device=device)
     opt, game = model.optimizer(**SGA), wrapped(model) if ddp else partial(Gan.forward, model)
     step, batches = stepper(opt, game, dist.is_initialized(), static=ddp), shards(Gan(device=device))
-    return [step(*(part[:, :1] for part in next(batches))) for _ in range(3)], weights(opt)
+    values = [step(*(part[:, :1] for part in next(batches))) for _ in range(5)]
+    if device.type == "cuda":
+        assert "CUDA graphs: 5 of them, with an all-reduce between each two" in str(step.report()), step.report()
+    return values, weights(opt)
 
 
 def by_views(device):
@@ -164,7 +167,7 @@ def fsdp(device):
 if __name__ == "__main__":
     folder, kind = sys.argv[1:]
     dist.init_process_group("nccl" if kind == "cuda" else "gloo")
-    device = torch.device("cuda", rank()) if kind == "cuda" else torch.device("cpu")
+    device = torch.device("cuda", rank() % torch.cuda.device_count()) if kind == "cuda" else torch.device("cpu")
     if kind == "cuda":
         torch.cuda.set_device(device)
     runs = COMPARABLE | {run.__name__: run for run in (batch_norm_under_ddp, all_reduces, own_group, fsdp)}

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import emulated_gpu
 from games import assert_same
 from launch import torchrun
 from loops.ranks import COMPARABLE
@@ -11,13 +12,16 @@ from loops.ranks import COMPARABLE
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def on_ranks(request, tmp_path_factory):
     """A function from the name of a run to its result on each rank."""
-    if request.param == "cuda" and torch.cuda.device_count() < 2:
+    emulated = request.param == "cuda" and emulated_gpu.mode()
+    if request.param == "cuda" and not emulated and torch.cuda.device_count() < 2:
         pytest.skip("NCCL needs a GPU for each rank")
     folder = tmp_path_factory.mktemp("ranks")
-    torchrun("-m", "loops.ranks", folder, request.param)
+    torchrun("-m", *(["emulated_gpu"] if emulated else []), "loops.ranks", folder, request.param)
     saved = [torch.load(folder / f"{rank}.pt", map_location="cpu") for rank in range(2)]
 
     def results(name):
+        if emulated and "ddp" in name:
+            pytest.skip("the emulated GPU lacks DDP")
         assert not isinstance(saved[0][name], str), saved[0][name]
         return [each[name] for each in saved]
 
