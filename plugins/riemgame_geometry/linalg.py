@@ -1,16 +1,13 @@
 """Matrix helpers that take batches and complex numbers, and keep TF32 and bfloat16 out of their products."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from riemgame import matmul, tracing
-
-Method = TypeVar("Method", bound=Callable[..., Tensor])
+from riemgame import widest_dtype
+from riemgame_geometry.products import product, products_are_exact
 
 LONG = 2048
 """The number of terms beyond which a BLAS product, adding them one by one, loses digits."""
@@ -19,31 +16,13 @@ LARGE = 1 << 15
 
 
 def wide(t: Tensor) -> Tensor:
-    """`t` in double precision."""
-    return t.to(torch.complex128 if t.is_complex() else torch.float64)
+    """`t` in double precision, if its device has that."""
+    return t.to(widest_dtype(t))
 
 
-def products_are_exact(t: Tensor) -> bool:
-    """Whether a matrix product of such tensors is sure to have the full precision of their dtype."""
-    if t.dtype in (torch.float64, torch.complex128):
-        return True
-    if tracing():  # the graph may be replayed under other settings
-        return False
-    backend: Any = torch.backends.mkldnn if t.is_cpu else torch.backends.cuda
-    return backend.matmul.fp32_precision in ("none", "ieee")
-
-
-def full_precision(method: Method) -> Method:
-    """Run a method of tensors in double precision whenever torch may cut its products short."""
-
-    @functools.wraps(method)
-    def wrapped(self: Any, x: Tensor, *rest: Tensor) -> Tensor:
-        if products_are_exact(x):
-            return method(self, x, *rest)
-        result = method(self, wide(x), *map(wide, rest))
-        return result.to(x.dtype if result.is_complex() else x.dtype.to_real())
-
-    return cast(Method, wrapped)
+def tiny(t: Tensor) -> float:
+    """A floor for divisors of this dtype. Its inverse serves as a ceiling, with room to spare for a few sums."""
+    return 1e-300 if t.dtype in (torch.float64, torch.complex128) else 1e-35
 
 
 def gram(a: Tensor, b: Tensor) -> Tensor:
@@ -52,19 +31,19 @@ def gram(a: Tensor, b: Tensor) -> Tensor:
         return (a.conj() * b).sum(-2, keepdim=True)
     rows = a.shape[-2]
     if rows <= LONG or rows <= 2 * a.shape[-1]:
-        return a.mH @ b if rows * a.shape[-1] < LARGE else matmul(a.mH, b)
+        return product(a.mH, b)
     piece = max(LONG // 4, a.shape[-1])  # so that the partial sums take no more memory than A
     whole = rows - rows % piece
     heads = [t[..., :whole, :].unflatten(-2, (-1, piece)) for t in (a, b)]
-    return (heads[0].mH @ heads[1]).sum(-3) + a[..., whole:, :].mH @ b[..., whole:, :]
+    return product(heads[0].mH, heads[1]).sum(-3) + product(a[..., whole:, :].mH, b[..., whole:, :])
 
 
 def addmm(c: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """βC + αAB, in one operation where torch has one."""
     if a.shape[-1] == 1:
         return torch.addcmul(c if beta == 1 else beta * c, a, b, value=alpha)
-    if a.ndim > 3 or (a.shape[-2] * a.shape[-1] >= LARGE and a.is_cpu):
-        return torch.add(c if beta == 1 else beta * c, matmul(a, b), alpha=alpha)
+    if a.ndim > 3 or (a.shape[-2] * a.shape[-1] >= LARGE and a.is_cpu) or not products_are_exact(a):
+        return torch.add(c if beta == 1 else beta * c, product(a, b), alpha=alpha)
     return (torch.addmm if a.ndim == 2 else torch.baddbmm)(c, a, b, beta=beta, alpha=alpha)
 
 
@@ -90,12 +69,12 @@ def squared_norm(v: Tensor) -> Tensor:
 
 
 def length_and_direction(v: Tensor) -> tuple[Tensor, Tensor]:
-    """‖v‖, kept finite, and v/‖v‖, which is 0 for v = 0: along the last dimension, in double precision."""
+    """‖v‖, kept finite, and v/‖v‖, which is 0 for v = 0: along the last dimension, in the widest dtype."""
     v = wide(v)
-    largest = v.abs().amax(-1, keepdim=True).clamp(min=1e-300)
+    largest = v.abs().amax(-1, keepdim=True).clamp(min=tiny(v))
     v = v / largest
     norm = squared_norm(v).sqrt()
-    return (largest * norm).clamp(max=1e300), v / norm.clamp(min=1e-300)
+    return (largest * norm).clamp(max=1 / tiny(v)), v / norm.clamp(min=tiny(v))
 
 
 def expm(a: Tensor, bound: float) -> Tensor:

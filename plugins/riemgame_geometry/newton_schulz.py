@@ -40,11 +40,12 @@ def by_schedule(y: Tensor, low: float, high: float, eps: float) -> Tensor:
     """The polar factor of a Y whose singular values lie in [low, high]. It reads no value.
 
     Each step is Y ← aY − bY(YᴴY). Where Y is much taller than wide, all steps but the last act on the
-    stack of Z and YᴴYZ, for the square Z with Yₖ = YZ: their product is the Gram matrix of Yₖ.
+    stack of Z and YᴴYZ, for the square Z with Yₖ = YZ: their product is the Gram matrix of Yₖ. That squares
+    the condition number, which only double precision has the digits for.
     """
     *steps, last = _schedule(low, high, eps)
     rows, columns = y.shape[-2:]
-    if rows > 2 * columns and len(steps) > 2:
+    if rows > 2 * columns and len(steps) > 2 and y.dtype.to_real() == torch.float64:
         g = gram(y, y)
         stack = torch.cat([eye(g).expand_as(g), g], -2)
         for index, (a, b) in enumerate(steps):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from riemgame import Retraction, readable
-from riemgame_geometry.linalg import gram, products_are_exact, wide
+from riemgame_geometry.linalg import gram, wide
 from riemgame_geometry.newton_schulz import by_schedule, by_series
 from riemgame_geometry.sphere import normalize
 from riemgame_geometry.stiefel import without_normal
@@ -39,13 +39,9 @@ class Polar(Retraction):
 def adaptive(x: Tensor, u: Tensor) -> Tensor:
     """As few products as this step needs. It reads values, so it is for the CPU."""
     eps = torch.finfo(x.dtype).eps
-    if products_are_exact(x):
-        y = by_series(x + u, eps)
-    elif (y := by_series(wide(x) + u, eps)) is not None:
-        y = y.to(x.dtype)
-    if y is not None:
+    if (y := by_series(x + u, eps)) is not None:
         return y
-    y = _bounded_sum(x, u)
+    y = _bounded_sum(wide(x), wide(u))
     high = torch.linalg.matrix_norm(gram(y, y)).max().sqrt().item()
     if not math.isfinite(high):
         return scheduled(x, u)
@@ -53,18 +49,20 @@ def adaptive(x: Tensor, u: Tensor) -> Tensor:
 
 
 def scheduled(x: Tensor, u: Tensor) -> Tensor:
-    """The same products for every step, in double precision. It reads no value."""
+    """The same products for every step, in the weight's own precision. It reads no value.
+
+    The first cubics only scale a short step's singular values up together, so rounding errors grow with the
+    step that is taken, and not with the longest that the schedule could serve.
+    """
     high = 1.01 * math.sqrt(1 + REACH**2 * x.shape[-1])
-    return by_schedule(_bounded_sum(x, u), 0.9, high, torch.finfo(x.dtype).eps).to(x.dtype)
+    return by_schedule(_bounded_sum(x, u), 0.9, high, torch.finfo(x.dtype).eps)
 
 
 def shortened(u: Tensor) -> Tensor:
-    """U in double precision, scaled down if need be to ‖U‖_F = 10√p."""
-    step = wide(u)
+    """U, scaled down if need be to ‖U‖_F = 10√p."""
     limit = REACH * math.sqrt(u.shape[-1])
-    if step.dtype == u.dtype:  # squares of single precision numbers always fit
-        step = step / (step.abs().amax((-2, -1), keepdim=True) / limit).clamp(min=1)
-    return step / (torch.linalg.matrix_norm(step, keepdim=True) / limit).clamp(min=1)
+    u = u / (u.abs().amax((-2, -1), keepdim=True) / limit).clamp(min=1)  # so that its squares cannot overflow
+    return u / (torch.linalg.matrix_norm(u, keepdim=True) / limit).clamp(min=1)
 
 
 def _bounded_sum(x: Tensor, u: Tensor) -> Tensor:
@@ -72,7 +70,6 @@ def _bounded_sum(x: Tensor, u: Tensor) -> Tensor:
 
     The lower bound needs a tangent U, and what rounding leaves of a huge normal gradient is not one.
     """
-    x = wide(x)
     return x + without_normal(x, shortened(u))
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from riemgame import Manifold, Metric, Retraction
 from riemgame_geometry.checks import require_dimensions, require_finite, require_real
-from riemgame_geometry.linalg import wide
+from riemgame_geometry.linalg import tiny, wide
 
 FLOOR = 1e-12
 """What a projection leaves in place of 0, from which no multiplicative step could return."""
@@ -67,11 +67,12 @@ class Multiplicative(Retraction):
 
 
 def relative(v: Tensor, x: Tensor) -> Tensor:
-    """v/x in double precision, and 0 where x is 0."""
+    """v/x in the widest dtype, and 0 where x is 0."""
     support = x != 0
     return wide(v) * support / x.where(support, 1)
 
 
 def tilted_log(x: Tensor, u: Tensor) -> Tensor:
-    """log x + u/x in double precision, kept below infinity."""
-    return wide(x).log() + relative(u, x).clamp(-1e300, 1e300)
+    """log x + u/x in the widest dtype, kept below infinity."""
+    ratio = relative(u, x)
+    return wide(x).log() + ratio.clamp(-1 / tiny(ratio), 1 / tiny(ratio))

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from riemgame import Manifold, Metric, Retraction
 from riemgame_geometry.checks import require_finite, require_square, verdict
-from riemgame_geometry.linalg import dot, expm, full_precision, sym, wide
+from riemgame_geometry.linalg import dot, expm, sym, wide
+from riemgame_geometry.products import product
 
 FLOOR = 1e-5
 """The least eigenvalue that a projection leaves, over the largest: enough to survive float32 rounding."""
@@ -50,14 +51,12 @@ class Spd(Manifold):
 class AffineInvariantMetric(Metric):
     """⟨U, V⟩ = Re tr X⁻¹UᴴX⁻¹V, whose gradient is X sym(G) X."""
 
-    @full_precision
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        inverse = torch.linalg.inv_ex(sym(x)).inverse
-        return dot(u, inverse @ v @ inverse)
+        inverse = torch.linalg.inv_ex(sym(wide(x))).inverse.to(x.dtype)  # torch may round its float32 derivative
+        return dot(u, product(product(inverse, v), inverse))
 
-    @full_precision
     def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
-        return sym(x @ euclidean @ x)
+        return sym(product(product(x, euclidean), x))
 
 
 class Quadratic(Retraction):

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from riemgame import Manifold, Metric
 from riemgame_geometry.checks import require_dimensions, require_finite
-from riemgame_geometry.linalg import addmm, dot, eye, full_precision, gram, wide
+from riemgame_geometry.linalg import addmm, dot, eye, gram, tiny, wide
+from riemgame_geometry.products import product
 
 
 class Stiefel(Manifold):
@@ -48,7 +49,6 @@ class Stiefel(Manifold):
             )
         return svd_factor(x).to(x.dtype)
 
-    @full_precision
     def tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return without_normal(x, v)
 
@@ -66,7 +66,6 @@ class Grassmann(Stiefel):
                 'and could never move. Use "stiefel".'
             )
 
-    @full_precision
     def tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return addmm(v, x, gram(x, v), alpha=-1)
 
@@ -74,11 +73,9 @@ class Grassmann(Stiefel):
 class CanonicalMetric(Metric):
     """⟨U, V⟩ = Re tr Uᴴ(I − XXᴴ/2)V, whose gradient is G − XGᴴX."""
 
-    @full_precision
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return dot(u, v) - dot(gram(x, u), gram(x, v)) / 2
 
-    @full_precision
     def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
         return addmm(euclidean, x, gram(euclidean, x), alpha=-1)
 
@@ -95,12 +92,12 @@ def polished(y: Tensor) -> Tensor:
 
 
 def unit_scaled(y: Tensor) -> Tensor:
-    """Y in double precision with a largest entry of 1, so that no factorisation of it overflows."""
+    """Y in the widest dtype with a largest entry of 1, so that no factorisation of it overflows."""
     y = wide(y)
-    return y / y.abs().amax((-2, -1), keepdim=True).clamp(min=1e-300)
+    return y / y.abs().amax((-2, -1), keepdim=True).clamp(min=tiny(y))
 
 
 def svd_factor(y: Tensor) -> Tensor:
-    """The polar factor of a finite Y by the SVD, in double precision."""
+    """The polar factor of a finite Y by the SVD, in the widest dtype."""
     left, _, right = torch.linalg.svd(unit_scaled(y), full_matrices=False)
-    return polished(left @ right)
+    return polished(product(left, right))

@@ -1,4 +1,4 @@
-"""The Stiefel retractions other than `polar`. They work in double precision, and each repairs drift."""
+"""The Stiefel retractions other than `polar`. They work in the widest dtype, and each repairs drift."""
 
 import math
 
@@ -61,6 +61,6 @@ class Exp(Retraction):
 
 def _split(x: Tensor, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """X freed of drift, and the skew A and the N ⟂ X of the step XA + N, shortened as `polar` does."""
-    x, u = polished(wide(x)), shortened(u)
+    x, u = polished(wide(x)), shortened(wide(u))
     a = gram(x, u)
     return x, (a - a.mH) / 2, addmm(u, x, a, alpha=-1)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from riemgame import Base, Buffers, Options, Scalar, check_number, tracing
+from riemgame import Base, Buffers, Options, Scalar, check_number, tracing, widest_dtype
 
 
 class Adam(Base):
@@ -36,7 +36,7 @@ class Adam(Base):
             return directions
         (beta1, beta2), directions = options["betas"], []
         for index, g in enumerate(grads):
-            step = state["step"][index].add_(1).double()
+            step = state["step"][index].add_(1).to(widest_dtype(g))
             m = state["exp_avg"][index].mul_(beta1).add_((1 - beta1) * g)
             v = state["exp_avg_sq"][index].mul_(beta2).add_((1 - beta2) * g.square())
             if options["amsgrad"]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from riemgame import Game, Options, Rule, check_count, check_number, readable
+from riemgame import Game, Options, Rule, check_count, check_number, readable, widest_dtype
 from riemgame_rules.gda import GDA
 
 
@@ -33,7 +33,7 @@ class Lookahead(Rule):
         count *= ~due
         x, y = (way + game.recall("lookahead.way_back", 0 * way) for way in map(game.way_back, ("min", "max")))
         if not readable(due) or due:  # a graph or a GPU cannot branch, and shifts by zero
-            share = due.double() * (1 - self.keep)
+            share = due.to(widest_dtype(due)) * (1 - self.keep)
             game.shift(min=share * x, max=share * y)
             x, y = x * ~due, y * ~due
         game.remember("lookahead.way_back", x)

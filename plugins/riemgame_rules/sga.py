@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from riemgame import Evaluation, Game, Options, Rule, Scalar, Tangent, check_number
+from riemgame import Evaluation, Game, Options, Rule, Scalar, Tangent, check_number, widest_dtype
 from riemgame_rules.checks import check_choice, refuse_boundary
 
 
@@ -67,8 +67,8 @@ class SGA(Rule):
         number of weights.
         """
         hx, hy = e.pullback(u, tau**2 * v)
-        growth = (u.inner(hx) + tau * v.inner(hy)).double()
-        turn = -(1 + tau) / 2 * (tau * bv.inner(hx) + bu.inner(hy)).double()
+        growth = u.inner(hx) + tau * v.inner(hy)
+        turn = -(1 + tau) / 2 * (tau * bv.inner(hx) + bu.inner(hy))
         size = sum(part.numel() for side in (u, v) for part in side.parts.values())
-        test = growth * turn / size + self.align_bias
+        test = growth.to(widest_dtype(growth)) * turn / size + self.align_bias
         return test.new_ones(()).where(test >= 0, -1)

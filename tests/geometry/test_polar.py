@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from geometry.cases import frame_and_step, geometry, off_stiefel, svd_projection, traced, wide
+from gpu.tools import never_waiting
 from riemgame_geometry import polar
 
 STIEFEL = geometry("stiefel")
@@ -130,7 +131,7 @@ class Products(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def test_a_usual_step_takes_three_products_and_the_schedule_twenty_one():
+def test_a_usual_step_takes_three_products_and_the_schedule_none_in_float64():
     x, u = frame_and_step((625, 128), torch.float32, 0.02)
     with Products() as usual:
         STIEFEL.retract(x, u)
@@ -138,6 +139,21 @@ def test_a_usual_step_takes_three_products_and_the_schedule_twenty_one():
         polar.scheduled(x, u)
     assert len(usual.dtypes) == 3
     assert len(fixed.dtypes) <= 21
+    assert set(fixed.dtypes) == {torch.float32}
+
+
+@pytest.mark.parametrize("shape", [(200, 4, 2), (100, 40, 6), (4, 300, 64)], ids=str)
+def test_the_schedule_serves_steps_of_any_spectrum_in_float32(shape):
+    """One long direction beside short ones costs the most digits, and the longest step tests the schedule's end."""
+    columns = shape[-1]
+    x, normal = svd_projection(torch.randn(*shape[:-1], 2 * columns)).chunk(2, -1)
+    turn = svd_projection(torch.randn(shape[0], columns, columns))
+    for spectrum in (torch.eye(columns)[0], torch.logspace(0, -3, columns), torch.rand(columns)):
+        direction = (normal * spectrum / spectrum.max()) @ turn
+        u = (10 * direction).float()
+        assert_is_projection(polar.scheduled(x.float(), u), x.float(), u)
+        for size in torch.linspace(10, 11 * columns**0.5, 12):
+            assert_on_manifold(polar.scheduled(x.float(), (size * direction).float()))
 
 
 @pytest.fixture(params=["high", "medium"])
@@ -153,14 +169,35 @@ def reduced_precision(request):
 
 @pytest.mark.parametrize("name", ["stiefel", "grassmann", "spd"])
 def test_reduced_precision_settings_reach_no_product(name, device, reduced_precision):
+    def results(x, g):
+        u = space.metric.gradient(x.requires_grad_(), g)
+        length = space.metric.inner(x, u, u)
+        x, u, (slope,) = x.detach(), u.detach(), torch.autograd.grad(length, x)
+        return [u, space.retract(x, u), length.detach(), slope, space.manifold.transport(x, x, u)]
+
     space = geometry(name)
-    x = space.manifold.project(torch.randn(40, 40 if name == "spd" else 20).double()).float().to(device)
+    x = torch.randn(40, 40).double() / 40 + torch.eye(40) if name == "spd" else torch.randn(40, 20).double()
+    x, g = space.manifold.project(x).float().to(device), torch.randn(x.shape, device=device) / 100
     with Products() as products:
-        u = space.metric.gradient(x, torch.randn_like(x) / 1000)
-        results = [u, space.retract(x, u), space.metric.inner(x, u, u), space.manifold.transport(x, x, u)]
-    assert set(products.dtypes) == {torch.float64}
-    assert {result.dtype for result in results} == {torch.float32}
+        found = results(x, g)
+    for result, exact in zip(found, results(x.detach().double(), g.double()), strict=True):
+        assert result.dtype == torch.float32
+        assert (result - exact).abs().max() < 2e-6 * exact.abs().max()
+    if device.type == "cpu":  # few CPUs round, so the values may show nothing
+        assert set(products.dtypes) == {torch.float64}
+    elif name != "spd":
+        assert torch.float64 not in products.dtypes
     assert torch.get_float32_matmul_precision() == reduced_precision
+
+
+@pytest.mark.cuda
+def test_tf32_that_was_set_for_all_backends_still_follows_that_setting():
+    torch.backends.cuda.matmul.fp32_precision = "none"  # the default, which other tests leave as "ieee"
+    x, u = frame_and_step((40, 20), torch.float32)
+    with torch.backends.flags(fp32_precision="tf32"):
+        assert_is_projection(STIEFEL.retract(x.cuda(), u.cuda()), x, u)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    assert torch.backends.cuda.matmul.fp32_precision == "none"
 
 
 @pytest.mark.parametrize("shape", [(625, 256), (6400, 1), (8, 5, 5)], ids=str)
@@ -170,14 +207,10 @@ def test_off_the_cpu_a_step_reads_no_value(shape):
 
 
 @pytest.mark.cuda
-@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("shape", [(625, 256), (6400, 1), (8, 5, 5)], ids=str)
 def test_a_step_on_a_gpu_does_not_synchronise(shape):
     x, u = frame_and_step(shape, torch.float32)
     on_gpu = x.cuda(), u.cuda()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with never_waiting():
         y = STIEFEL.retract(*on_gpu)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
     assert_is_projection(y, x, u)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from riemgame_geometry.bridge.tagged import SelfContained
 from riemgame_geometry.checks import require_finite, require_real, require_square
-from riemgame_geometry.linalg import eye, wide
+from riemgame_geometry.linalg import eye, tiny, wide
 from riemgame_geometry.simplex import FLOOR, relative, tilted_log
 
 
@@ -69,7 +69,7 @@ def _balance(logs: Tensor, rounds: int) -> Tensor:
     y = y / y.sum(-1, keepdim=True).clamp(min=1)
     row_gaps, column_gaps = ((1 - y.sum(dim, keepdim=True)).clamp(min=0) for dim in (-1, -2))
     total = row_gaps.sum(-2, keepdim=True).maximum(column_gaps.sum(-1, keepdim=True))
-    return (y + row_gaps * column_gaps / total.clamp(min=1e-300)).clamp(min=1e-30).contiguous()
+    return (y + row_gaps * column_gaps / total.clamp(min=tiny(total))).clamp(min=1e-30).contiguous()
 
 
 # As an operator, the loop is one node of a compiled step, and stops early there too.

@@ -35,7 +35,7 @@ class Foreign(SelfContained):
 
     def project(self, x: Tensor) -> Tensor:
         require_finite(x)
-        y = self._in_any_dtype(self.tag.projx, x).to(x.dtype)
+        y = self._in_any_dtype(self.tag.projx, x).to(x.device).to(x.dtype)
         if not y.isfinite().all():
             raise ValueError(f"The projx of {self} finds no point for it. Initialise it on the manifold.")
         return y
@@ -63,13 +63,16 @@ class Foreign(SelfContained):
         return self._call("expmap", x, u)
 
     def _in_any_dtype(self, method: Callable[[Tensor], Any], x: Tensor) -> Any:
-        """Weights are projected in float64, which a class that holds float32 matrices cannot multiply."""
+        """Weights are projected in float64, which a class that holds float32 matrices cannot multiply.
+
+        If their device has no float64, they are projected on the CPU, where those matrices are not.
+        """
         try:
             return method(x.clone())
-        except RuntimeError:
+        except (RuntimeError, TypeError):
             if self.tag.dtype in (None, x.dtype):
                 raise
-            return method(x.to(self.tag.dtype))
+            return method(x.to(self.tag.dtype).to(self.tag.device))
 
     def _call(self, method: str, *tensors: Tensor, **options: bool) -> Tensor:
         if is_learnable(self.tag):

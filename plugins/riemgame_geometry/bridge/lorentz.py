@@ -5,13 +5,13 @@ from torch import Tensor
 
 from riemgame_geometry.bridge.tagged import ConstantlyCurved
 from riemgame_geometry.checks import require_finite
-from riemgame_geometry.linalg import squared_norm, wide
+from riemgame_geometry.linalg import squared_norm, tiny, wide
 
 
 class Lorentz(ConstantlyCurved):
     """⟨x, x⟩ = −k and x₀ > 0, for ⟨u, v⟩ = −u₀v₀ + u₁v₁ + ...
 
-    That form cancels far from the origin, so it is taken in double precision.
+    That form cancels far from the origin, so it is taken in the widest dtype.
     """
 
     def deviation(self, x: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ class Lorentz(ConstantlyCurved):
     def exp(self, x: Tensor, u: Tensor) -> Tensor:
         """cosh(t)·x + sinh(t)·u/t, with t = ‖u‖/√k."""
         step = wide(u)
-        t = (_form(step, step) / self.k.like(step)).clamp(min=1e-300).sqrt()
+        t = (_form(step, step) / self.k.like(step)).clamp(min=tiny(step)).sqrt()
         return self._lifted(t.cosh() * x + t.sinh() / t * step).to(x.dtype)
 
     retract = exp

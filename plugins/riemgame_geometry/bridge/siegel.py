@@ -8,7 +8,8 @@ from torch import Tensor
 from riemgame_geometry.bridge.stereographic import MARGIN
 from riemgame_geometry.bridge.tagged import SelfContained
 from riemgame_geometry.checks import require_finite, require_square, verdict
-from riemgame_geometry.linalg import dot, eye, factorize_finite, full_precision, wide
+from riemgame_geometry.linalg import dot, eye, factorize_finite, wide
+from riemgame_geometry.products import product
 from riemgame_geometry.spd import definite, relative_gap
 
 
@@ -40,15 +41,13 @@ class Siegel(SelfContained):
     def tangent(self, x: Tensor, v: Tensor) -> Tensor:
         return _symmetric(v)
 
-    @full_precision
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         inverse = torch.linalg.inv_ex(self._a(_symmetric(x))).inverse
-        return dot(v, inverse @ u @ inverse.mT)
+        return dot(v, product(product(inverse, u), inverse.mT))
 
-    @full_precision
     def gradient(self, x: Tensor, euclidean: Tensor) -> Tensor:
         a = self._a(x)
-        return _symmetric(a @ euclidean @ a.mT)
+        return _symmetric(product(product(a, euclidean), a.mT))
 
     def retract(self, x: Tensor, u: Tensor) -> Tensor:
         margin = MARGIN[x.dtype.to_real()]
@@ -72,7 +71,7 @@ class BoundedDomain(Siegel):
     """A = I − ZᴴZ."""
 
     def _a(self, z: Tensor) -> Tensor:
-        return eye(z) - z.mH @ z
+        return eye(z) - product(z.mH, z)
 
     def _clipped(self, z: Tensor, margin: float) -> Tensor:
         left, values, right = torch.linalg.svd(z)

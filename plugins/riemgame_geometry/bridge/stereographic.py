@@ -5,7 +5,7 @@ from torch import Tensor
 
 from riemgame_geometry.bridge.tagged import ConstantlyCurved
 from riemgame_geometry.checks import require_finite, verdict
-from riemgame_geometry.linalg import length_and_direction, squared_norm, wide
+from riemgame_geometry.linalg import length_and_direction, squared_norm, tiny, wide
 
 MARGIN = {torch.float32: 4e-3, torch.float64: 1e-5}
 """The share of a ball's radius that geoopt keeps clear. Its distances rely on it."""
@@ -34,7 +34,7 @@ class Stereographic(ConstantlyCurved):
         turn = k * (b * _dot(a, w) - a * _dot(b, w))
         twice = k * (b * _dot(a, turn) - a * _dot(b, turn))
         size = s**2 + k**2 * (squared_norm(a) * squared_norm(b) - _dot(a, b) ** 2)
-        rotated = w + 2 * (s * turn + twice) / size.clamp(min=1e-300)
+        rotated = w + 2 * (s * turn + twice) / size.clamp(min=tiny(size))
         return (rotated * self._shrink(b) / self._shrink(a)).to(x.dtype)
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ class Stereographic(ConstantlyCurved):
         a = wide(x)
         k = self.k.like(a)
         length, direction = length_and_direction(u)
-        root = k.abs().sqrt().clamp(min=1e-100)
+        root = k.abs().sqrt().clamp(min=tiny(k) ** (1 / 3))
         angle = (root * length / (2 * self._shrink(a))).clamp(max=1e15 * root)
         b = torch.where(k > 0, angle.tan(), angle.tanh()) / root * direction
         cross = 1 - 2 * k * _dot(a, b)

@@ -1,11 +1,10 @@
 """`geoopt.Sphere` with an `intersection` or a `complement`."""
 
-import torch
 from torch import Tensor
 
 from riemgame_geometry.bridge.tagged import Constant, SelfContained
 from riemgame_geometry.checks import require_finite, require_real
-from riemgame_geometry.linalg import dot, length_and_direction, squared_norm, sym, wide
+from riemgame_geometry.linalg import dot, eye, length_and_direction, squared_norm, sym, wide
 from riemgame_geometry.sphere import normalize
 
 
@@ -15,9 +14,9 @@ class Subsphere(SelfContained):
     fixed_norm = True
 
     def __init__(self, projector: Tensor) -> None:
-        p = wide(projector.detach())
+        p = wide(projector.detach().cpu())
         for _ in range(3):  # a projector made in float32 is none in float64, until P ← 3P² − 2P³ mends it
-            p = sym(p @ p @ (3 * torch.eye(p.shape[-1], device=p.device) - 2 * p))
+            p = sym(p @ p @ (3 * eye(p) - 2 * p))
         self.size = p.shape[-1]
         self.projector = Constant(p)
         self.label = f"projector={self.projector}"

@@ -83,7 +83,7 @@ class Constant:
     """A tensor that is part of a manifold, in a form that a trace can hold."""
 
     def __init__(self, value: Tensor) -> None:
-        self._array = value.detach().to("cpu", torch.float64, copy=True).numpy()
+        self._array = value.detach().cpu().to(torch.float64, copy=True).numpy()
         self._copies: dict[tuple[torch.dtype, torch.device], Tensor] = {}
 
     def __repr__(self) -> str:
@@ -95,7 +95,7 @@ class Constant:
             return torch.tensor(self._array.tolist(), dtype=x.dtype, device=x.device)
         if (x.dtype, x.device) not in self._copies:
             with torch.inference_mode(False):
-                self._copies[x.dtype, x.device] = torch.tensor(self._array, dtype=x.dtype, device=x.device)
+                self._copies[x.dtype, x.device] = torch.tensor(self._array, dtype=x.dtype).to(x.device)
         return self._copies[x.dtype, x.device]
 
 
@@ -113,7 +113,7 @@ class Curvature(Constant):
         if self._learner is None:
             return super().like(x)
         refuse_tracing(self._learner)
-        return self._learner.k.detach().to(x)
+        return self._learner.k.detach().to(x.device).to(x.dtype)
 
 
 class ConstantlyCurved(SelfContained):
