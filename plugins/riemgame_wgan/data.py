@@ -48,6 +48,11 @@ class Images:
     """The MD5 sums of the four files, uncompressed."""
 
 
+def to_pixels(images: Tensor) -> Tensor:
+    """Values in [0, 1] as the bytes that an image file holds."""
+    return images.mul(255).round().byte()
+
+
 def cache_folder() -> Path:
     """Where downloads and statistics are kept. `TORCH_HOME` moves it."""
     return Path(torch.hub.get_dir()) / "riemgame"

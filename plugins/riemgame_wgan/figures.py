@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from riemgame import write_atomically
+from riemgame_wgan.data import to_pixels
 from riemgame_wgan.extra import need
 from riemgame_wgan.runs.logs import Rows
 
@@ -51,7 +52,7 @@ def draw(path: Path, panels: list[list[Panel]], share: bool = False) -> None:
 def draw_grid(path: Path, images: Tensor) -> None:
     """Save images of shape (count, 1, height, width), eight to a row."""
     rows = torch.nn.functional.pad(images[:, 0], (1, 1, 1, 1)).unflatten(0, (-1, 8))
-    pixels = rows.transpose(1, 2).flatten(2).flatten(0, 1).mul(255).round().byte().cpu().numpy()
+    pixels = to_pixels(rows.transpose(1, 2).flatten(2).flatten(0, 1)).cpu().numpy()
     content = io.BytesIO()
     need("PIL.Image").fromarray(pixels).save(content, format="png")
     write_atomically(path, content.getvalue())

@@ -30,11 +30,16 @@ def test_paper_runs_the_grids_of_tables_2_and_3():
         assert (experiment.plan().batch_size, experiment.plan().pretrain.steps) == (128, 10_000)
 
 
+def test_a_default_image_run_sets_the_two_rules_side_by_side():
+    expected = [("gda", 5, 0.01, 4000, None), ("gda", 30, 0.05 / 30, 4000, None), ("sga", 5, 0.01, 4000, 0.075)]
+    assert branches(MnistExperiment()) == expected
+
+
 def test_settings_choose_branches():
     assert branches(GaussianExperiment(tau=[4.0], steps=7)) == [("gda", 4, 0.005, 7, None)]
     assert branches(GaussianExperiment(rule="sga", lr=0.1, steps=7)) == [("sga", 100, 0.1, 7, 0.075)]
     assert branches(Example2Experiment(rule="sga", steps=7)) == [("sga", 10, 1e-4, 7, 0.15)]
-    assert [branch[-1] for branch in branches(MnistExperiment(theta=0.5))] == [None, 0.5]
+    assert [branch[-1] for branch in branches(MnistExperiment(theta=0.5))] == [None, None, 0.5]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +91,7 @@ def test_an_image_run_leaves_samples_and_sets_its_table_beside_the_papers(data, 
     assert all(text in shown.err for text in ("goes without FID", "differ from the published MNIST", "will take about"))
     cells = [[cell.strip() for cell in line.split("|")[1:-1]] for line in shown.out.splitlines()]
     assert ["gda tau=5", "200,000", "not run", "", "", "-0.09", "-0.26", "21", "29"] in cells
-    for name in ("pretrain", "gda-tau-30", "sga-tau-5"):
+    for name in ("pretrain", "gda-tau-5", "gda-tau-30", "sga-tau-5"):
         with Image.open(tmp_path / "out" / "samples" / f"{name}-0000001.png") as grid:
             assert grid.size == (240, 240)
     assert (tmp_path / "out" / "training.png").exists()
@@ -107,6 +112,7 @@ def test_a_long_runs_rows_meet_the_papers_and_its_scores_are_drawn_by_time(tmp_p
     lines = [" ".join(line.split()) for line in MnistExperiment(paper=True).report(tmp_path).splitlines()]
     assert "| sga tau=5 | 1,000,000 | 1,000 | 0.15 | 0.3 | 30 | 31 ± 0.25 | 32 | 0.02 | 0.16 | 12 | 21 |" in lines
     assert "| sga tau=5 | 1,200,000 | 1,200 | 0.05 | 0.1 | 20 | 21 ± 0.5 | 22 | | | | |" in lines
+    assert "| sga tau=5 | 0.062 | 0% |" in lines
     assert (tmp_path / "figure4.png").exists()
 
 
@@ -184,6 +190,26 @@ def test_with_no_compiler_a_run_says_so_and_runs_eagerly(tmp_path, capsys, monke
     assert run(f"{SHORT} --compile --out tried") == run(f"{SHORT} --out eager") == 0
     assert capsys.readouterr().err.count("runs eagerly") == 1
     assert weights(tmp_path / "tried") == weights(tmp_path / "eager")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_run_says_once_how_its_compiled_step_runs(capsys, device):
+    assert run(f"{SHORT} --compile --device {device} --out out") == 0
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("The gda step is ")]
+    assert ("replayed as one CUDA graph" if device.type == "cuda" else "its tensors are on the CPU") in line
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+@pytest.mark.usefixtures("no_figures")
+def test_tf32_governs_products_and_convolutions_during_the_run_alone(tmp_path, add, tf32):
+    def allowed(*_):
+        return {"products": torch.backends.cuda.matmul.allow_tf32, "convolutions": torch.backends.cudnn.allow_tf32}
+
+    before = allowed()
+    add("measure", "allowed", lambda experiment: allowed)
+    assert run(f"{SHORT} --measure allowed --out out {'--tf32' * tf32}") == 0
+    assert {(row["products"], row["convolutions"]) for row in rows(tmp_path / "out")["gda tau=1"]} == {(tf32, tf32)}
+    assert allowed() == before
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -92,6 +92,16 @@ def test_a_run_scores_three_splits_and_caches_the_real_statistics(fid_file, data
     assert "Computing" not in capsys.readouterr().err
 
 
+def test_fake_images_are_scored_as_8_bit_files_would_be(tmp_path):
+    real = torch.randint(256, (6, 1, 2, 2)) / 255
+    images = SimpleNamespace(train=real, validation=real, test=real)
+    experiment = SimpleNamespace(images=images, torch_device=torch.device("cpu"), score_draws=1, score_samples=6)
+    (tmp_path / "weights").touch()
+    score = frechet.FrechetScore("pixels", experiment, lambda: tmp_path / "weights", lambda path: torch.nn.Flatten())
+    within_a_level, beyond = (score(SimpleNamespace(fake=lambda n, by=by: real * (1 - by))) for by in (1e-3, 1e-2))
+    assert abs(within_a_level["pixels_test"]) < 1e-12 < 1e-6 < beyond["pixels_test"]
+
+
 def test_the_imagenet_score_is_never_called_fid(data, tmp_path, monkeypatch, capsys):
     safetensors.torch.save_file(random_inception(1000, True), tmp_path / "model.safetensors")
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda model, file: tmp_path / file)

@@ -13,6 +13,7 @@ from riemgame_wgan.games import Game
 from riemgame_wgan.runs.logs import Rows, read_measures
 from riemgame_wgan.runs.plan import PRETRAIN, Plan, Stage
 from riemgame_wgan.runs.runner import Runner
+from riemgame_wgan.runs.tf32 import allow_tf32
 
 
 @dataclass
@@ -86,15 +87,15 @@ class PaperExperiment(Settings, ABC):
         self.device = self.device or self.torch_device.type  # so that settings.json records it
         if self.torch_device.type == "cuda":
             torch.cuda.set_device(self.torch_device)
-            if self.tf32:
-                torch.set_float32_matmul_precision("high")
-        self._runner = Runner(self, folder)
+        with allow_tf32(self.tf32):
+            self._runner = Runner(self, folder)
 
     def run(self, folder: Path) -> None:
         """Run, or go on with the run in `folder`."""
         if "_runner" not in vars(self):
             self.prepare(folder)
-        vars(self).pop("_runner").run()
+        with allow_tf32(self.tf32):
+            vars(self).pop("_runner").run()
 
     def report(self, folder: Path) -> str:
         """Draw the figures from `measures.csv`, and return the table."""

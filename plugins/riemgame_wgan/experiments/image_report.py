@@ -33,13 +33,32 @@ TABLE_3: Published = {
 
 def present(folder: Path, pretrain: Rows, branches: dict[str, Rows], published: Published) -> str:
     """Draw f and the angle by step and each score by time, and return the tables."""
-    stages = {PRETRAIN: pretrain} | branches
     scores = [name for name in ("fid", "imagenet_distance") if any(f"{name}_test" in row for row in pretrain)]
-    groups = [{PRETRAIN: pretrain}, branches] if branches else [stages]
-    draw(folder / "training.png", [[Panel(group, "f"), Panel(group, "angle")] for group in groups])
+    draw(folder / "pretraining.png", [[Panel({PRETRAIN: pretrain}, column, PRETRAIN) for column in ("f", "angle")]])
+    panels = [
+        [Panel({name: rows}, column, name, level=0) for column in ("f", "angle")]
+        for name, rows in (branches or {PRETRAIN: pretrain}).items()
+    ]
+    draw(folder / "training.png", panels, share=True)
     if branches and scores:
         draw(folder / "figure4.png", [[Panel(branches, f"{name}_test", x="seconds") for name in scores]])
+    tables = [_beside_the_paper({PRETRAIN: pretrain} | branches, scores, published)]
+    if trained := {name: rows for name, rows in branches.items() if len(rows) > 1}:
+        tables.append(_oscillation(trained))
+    return "\n\n".join(tables)
 
+
+def _oscillation(branches: dict[str, Rows]) -> str:
+    """f estimates a distance, so a critic that keeps up with the generator holds it steady and above 0."""
+    lines = []
+    for name, rows in branches.items():
+        f = tail(rows, "f", 0.5)
+        lines.append([name, number(statistics.pstdev(f), 2), f"{statistics.fmean(value < 0 for value in f):.0%}"])
+    header = ["stage", "sd of f", "values of f < 0"]
+    return f"How much f oscillates, over the second half of each branch:\n\n{table(header, lines)}"
+
+
+def _beside_the_paper(stages: dict[str, Rows], scores: list[str], published: Published) -> str:
     ours = {(name, int(rows[-1]["step"])) for name, rows in stages.items() if rows}
     order = list(dict.fromkeys([*stages, *(name for name, _ in published)]))
     lines, other_lines = [], []

@@ -51,11 +51,11 @@ class ImageExperiment(PaperExperiment):
 
     def default_plan(self) -> Plan:
         def branch(rule: str, tau: float, steps: int, **options: float) -> Stage:
-            return Stage(rule, tau, self.critic_lr / tau, steps if self.paper else 200, options)
+            return Stage(rule, tau, self.critic_lr / tau, steps if self.paper else 4000, options)
 
         # With no warm-up the generator's sigmoid saturates in the first steps, and stays so.
         pretrain = Stage("alternating", 1, 0.1, 10_000 if self.paper else 2000, {"n_critic": 5}, warmup=1000)
-        gda = [branch("gda", tau, 200_000) for tau in ((5, 10, 30) if self.paper else (30,))]
+        gda = [branch("gda", tau, 200_000) for tau in ((5, 10, 30) if self.paper else (5, 30))]
         branches = (*gda, branch("sga", 5, 3_000_000, theta=0.075))
         chunk = 1 if self.device == "cpu" or not torch.cuda.is_available() else 20
         if self.paper:

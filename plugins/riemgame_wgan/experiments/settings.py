@@ -36,7 +36,7 @@ class Settings:
     score_samples: int = setting("the most samples on each side of a slow measure", 2000, least=2)
     device: str | None = setting("cpu, cuda or cuda:N (default: a GPU if there is one)", resume=True)
     compile: bool = setting("compile the step, as is the default", True, resume=True)
-    tf32: bool = setting("let a GPU round matrix products to TF32", False)
+    tf32: bool = setting("let a GPU round matrix products and convolutions to TF32", False)
     save_seconds: float = setting("seconds between checkpoints", 60.0, resume=True, least=0)
     tensorboard: bool = setting("log for TensorBoard too", False, resume=True)
 

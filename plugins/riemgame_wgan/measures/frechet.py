@@ -14,10 +14,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from riemgame import write_atomically
-from riemgame_wgan.data import cache_folder
+from riemgame_wgan.data import cache_folder, to_pixels
 from riemgame_wgan.games import ImageGame
 from riemgame_wgan.measures import inception
 from riemgame_wgan.runs.ranks import say
+from riemgame_wgan.runs.tf32 import allow_tf32
 
 SPLITS = ("train", "validation", "test")
 
@@ -47,7 +48,10 @@ class Gaussian(NamedTuple):
 
 
 class FrechetScore:
-    """For each split, the mean and standard deviation over draws of as many fake images as real ones."""
+    """For each split, the mean and standard deviation over draws of as many fake images as real ones.
+
+    Fake images are rounded to 8 bits first, as the real ones are, and as the files that pytorch-fid reads would be.
+    """
 
     def __init__(
         self, name: str, experiment: Any, weights: Callable[[], Path], build: Callable[[Path], nn.Module]
@@ -66,7 +70,9 @@ class FrechetScore:
     @torch.no_grad()
     def __call__(self, game: ImageGame, opt: Optimizer | None = None) -> dict[str, float]:
         sizes = [len(part) for part in torch.arange(self.count).split(128)]
-        draws = [torch.cat([self._features(game.fake(size)) for size in sizes]) for _ in range(self.draws)]
+        draws = [
+            torch.cat([self._features(to_pixels(game.fake(size)) / 255) for size in sizes]) for _ in range(self.draws)
+        ]
         values = {}
         for split, images in self.real.items():
             real = self._statistics(images)
@@ -86,7 +92,8 @@ class FrechetScore:
         return (time.perf_counter() - start) * (uncached + calls * self.draws * self.count) / len(batch)
 
     def _features(self, images: Tensor) -> Tensor:
-        return torch.cat([self.network(part.to(self.device)) for part in images.split(self.batch_size)]).cpu()
+        with allow_tf32(False):  # Scores and their cache must not depend on how the generator was trained.
+            return torch.cat([self.network(part.to(self.device)) for part in images.split(self.batch_size)]).cpu()
 
     def _cache(self, images: Tensor) -> Path:
         digest = self.digest.copy()

@@ -5,22 +5,28 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from riemgame_wgan.runs import ranks
 from riemgame_wgan.runs.checkpoints import Checkpoint, Progress
 from riemgame_wgan.runs.meter import Meter
 from riemgame_wgan.runs.plan import PRETRAIN, Plan
 from riemgame_wgan.runs.trainer import Trainer
 
 EAGER_TRIAL = 10
+WARM_UP = 3
+"""The calls after which a compiled step runs at its full speed: on a GPU, the third captures its graph."""
 
 
 def seconds_left(plan: Plan, checkpoint: Checkpoint, trainer: Trainer, meter: Meter) -> float:
-    """The time that is left. It moves the weights, and leaves it to the caller to set them again."""
+    """The time that is left. It says how each compiled step runs.
+
+    It moves the weights, and leaves it to the caller to set them again.
+    """
     weights = trainer.weights()
     for stage in plan.stages.values():  # Bad options and measures fail here, before the wait for a compiler.
         trainer.begin(stage, weights)
     meter.take(meter.quick, {"step": 0})
     quick = _timed(meter.take, meter.quick, {"step": 0})
-    total, scores = 0.0, 0
+    total, scores, reports = 0.0, 0, []
     for name, stage in plan.stages.items():
         progress = checkpoint.stages.get(name, Progress())
         if progress.diverged or progress.scored == stage.steps:
@@ -32,8 +38,12 @@ def seconds_left(plan: Plan, checkpoint: Checkpoint, trainer: Trainer, meter: Me
             trainer.begin(stage, weights)
             count = min(left, plan.boundary(0), plan.chunk if trainer.compiled else EAGER_TRIAL)
             trial = stage.warmup, stage.warmup + count
-            trainer.advance(*trial)
+            for _ in range(math.ceil(WARM_UP / count) if trainer.compiled else 1):
+                trainer.advance(*trial)
             total += left / count * _timed(trainer.advance, *trial)
+            if trainer.compiled and (report := trainer.report()) not in reports:
+                reports.append(report)
+                ranks.say(report)
     return total + sum(measure.seconds(trainer.game, scores) for measure in meter.slow.values() if scores)
 
 

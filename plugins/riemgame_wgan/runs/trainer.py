@@ -57,6 +57,10 @@ class Trainer:
         """Whether the present stage's steps are compiled, as far as is known."""
         return self.compile and self._compiled.get(self.opt, True) is not None
 
+    def report(self) -> str:
+        """How the present stage's compiled step runs, in one line."""
+        return f"The {self.stage.rule} step is {self._compiled[self.opt].report()}."
+
     def advance(self, start: int, end: int) -> bool:
         """Take the steps from `start` to `end`, wait for them, and tell whether the run is still sound."""
         warm = min(max(start, self.stage.warmup), end)
