@@ -7,11 +7,13 @@ import platform
 import statistics
 import time
 import warnings
+from contextlib import nullcontext
 
 import torch
 
 import riemgame
 from benchmarks.harness import Row, measure
+from riemgame_wgan.runs.tf32 import allow_tf32
 
 WORKLOADS = {
     "example2": "paper",
@@ -55,6 +57,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"])
     parser.add_argument("--seconds", type=float, default=2.0, help="roughly how long each side is timed")
     parser.add_argument("--cpu-time", action="store_true", help="count CPU time, for a busy machine and one thread")
+    parser.add_argument("--tf32", action="store_true", help="let both sides round products and convolutions to TF32")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(everything):
         parser.error(f"unknown workload {min(unknown)!r}. Known: {', '.join(everything)}")
@@ -65,10 +68,7 @@ def main() -> None:
         device = torch.device(name)
         hardware = f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
         if device.type == "cuda":
-            # Both sides get TF32, and torch's own random numbers, without which their moves could not be compared.
-            torch.set_float32_matmul_precision("high")
-            importlib.import_module("torch._inductor.config").fallback_random = True
-            hardware = f"{torch.cuda.get_device_name()}, TF32"
+            hardware = f"{torch.cuda.get_device_name()}{', TF32' if arguments.tf32 else ''}"
         print(f"## {hardware}, torch {torch.__version__}", flush=True)
         for workload in arguments.names or everything:
             torch.manual_seed(0)
@@ -76,7 +76,9 @@ def main() -> None:
                 text = importlib.import_module("benchmarks.compiling").report(device)
             else:
                 build = getattr(importlib.import_module(f"benchmarks.{WORKLOADS[workload]}"), workload)
-                text = table(measure(build(device), device, arguments.seconds, clock))
+                # The paper's games get what `riemgame run` sets, and the others what torch gives a user's own loop.
+                with allow_tf32(arguments.tf32) if arguments.tf32 or WORKLOADS[workload] == "paper" else nullcontext():
+                    text = table(measure(build(device), device, arguments.seconds, clock))
             print(f"\n### {workload}\n\n{text}", flush=True)
 
 

@@ -7,17 +7,14 @@ import tempfile
 import time
 
 import torch
-from torch._inductor import metrics
 
 from benchmarks import paper
 
 SETTINGS = {"τ-GDA": {"lr": 0.01, "tau": 5}, "τ-SGA": {"rule": "sga", **paper.MNIST_SGA}}
-# What makes the host wait for a device.
-_WAITS = ("_local_scalar_dense", "nonzero", "linalg_svd", "linalg_eigh", "_linalg_check_errors")
 
 
 def report(device: torch.device) -> str:
-    lines = ["| rule | cache | first step, s | fused kernels | library calls | host reads |", "|" + " --- |" * 6]
+    lines = ["| rule | cache | first step, s | fused kernels | library calls | mode |", "|" + " --- |" * 6]
     for rule in SETTINGS:
         with tempfile.TemporaryDirectory() as cache:
             for state in ("cold", "warm"):
@@ -35,10 +32,9 @@ def _first_step(device: torch.device, rule: str) -> str:
     step = opt.compile(game)
     step().item()
     seconds = time.perf_counter() - start
-    nodes = step._variant.launched[0].module.graph.nodes
-    waits = sum(any(name in str(node.target) for name in _WAITS) for node in nodes)
-    calls = torch._dynamo.utils.counters["inductor"]["extern_calls"]
-    return f"{seconds:.1f} | {metrics.generated_kernel_count} | {calls} | {waits}"
+    step.run(2)  # on a GPU, the third call captures the graph
+    report = step.report()
+    return f"{seconds:.1f} | {report.kernels} | {report.library_calls} | {report.mode}"
 
 
 if __name__ == "__main__":
