@@ -5,6 +5,7 @@ from copy import copy
 from operator import methodcaller
 
 import numpy as np
+import torch
 
 from riemgame.analysis.budget import Budget
 from riemgame.analysis.space import Space
@@ -60,7 +61,10 @@ class Local:
 
     def _mean(self, player: str, derivative: Callable[[Evaluation], Tangent]) -> np.ndarray:
         space = self.spaces[player]
-        total = sum(space.array(derivative(e)) for e in self._evaluations)
+        # A matrix-free product is a backward pass inside another. While it waited for a GPU's autograd thread, this
+        # thread would start the next product, and that one would move the weights under the first.
+        with torch.autograd.set_multithreading_enabled(False):
+            total = sum(space.array(derivative(e)) for e in self._evaluations)
         if not np.isfinite(total).all():
             raise ValueError(
                 f"A derivative of the {player} player's loss is not finite here. Check the weights and the data "

@@ -60,9 +60,6 @@ class Point:
     def preserved(self) -> Iterator[None]:
         """On leaving, put back `.grad`, buffers and generators."""
         with torch.inference_mode(False), self._undo.in_the_end(), ExitStack() as stack:
-            # A matrix-free product is a backward pass inside another. While it waited for a GPU's autograd thread, this
-            # thread would start the next product, and that one would move the weights under the first.
-            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             for param in self._opt._params:
                 stack.callback(setattr, param, "grad", param.grad)
                 param.grad = None

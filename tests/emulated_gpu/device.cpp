@@ -184,6 +184,17 @@ long count_launches(const c10::FunctionSchema& schema, const Stack& arguments) {
 
 at::Generator generator = at::detail::createCPUGenerator();
 
+// From one seed, a GPU draws other numbers than the CPU.
+void leave_the_cpus_stream() {
+  auto* own = generator.get<at::CPUGeneratorImpl>();
+  auto engine = own->engine();
+  if (engine.data().next_ != 0) return;  // it has drawn since it was seeded
+  auto data = at::mt19937(~engine.seed()).data();
+  data.seed_ = engine.seed();
+  engine.set_data(data);
+  own->set_engine(engine);
+}
+
 void swap_generators() {
   auto host = at::detail::getDefaultCPUGenerator();
   const auto state = host.get_state();
@@ -245,6 +256,7 @@ void run_on_host(const OperatorHandle& op, Stack& stack, bool tf32) {
   };
   c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   at::AutoDispatchBelowADInplaceOrView no_autograd;
+  if (draws) leave_the_cpus_stream();
   move_arguments(HOST);
   try {
     const bool host_rounds = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL) ==

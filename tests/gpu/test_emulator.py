@@ -60,3 +60,11 @@ def test_tf32_rounds_products():
     with allow_tf32(True):
         assert (x @ x).item() == 1
     assert_same(x @ x, x * x)
+
+
+def test_one_seed_gives_the_gpu_a_stream_of_its_own():
+    draws = []
+    for _ in range(2):
+        torch.manual_seed(3)
+        draws.append([torch.rand(4, device=device).tolist() for device in ("cuda", "cuda", "cpu")])
+    assert draws[0] == draws[1] and len(set(map(tuple, draws[0]))) == 3
