@@ -10,6 +10,7 @@ import torch
 import torch._inductor.config
 import triton
 import triton.language as tl
+from torch._inductor.codegen.triton_combo_kernel import ComboKernel
 from torch._inductor.runtime import hints, triton_helpers
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch.utils._pytree import tree_map_only
@@ -34,6 +35,9 @@ LIBDEVICE = {
     "div_rn": np.divide,
     "fma": lambda a, b, c: a * b + c,
 }
+
+# The interpreter would call Python for each entry of these.
+REDUCTIONS = {"max2": np.max, "min2": np.min, "any": np.any}
 
 compiled = []
 """Each kernel that ptxas has compiled."""
@@ -60,13 +64,18 @@ def install(mode):
 def _interpret():
     for name, function in LIBDEVICE.items():
         setattr(triton_helpers.libdevice, name, _on_blocks(function))
+    for name, function in REDUCTIONS.items():
+        setattr(triton_helpers, name, _along_an_axis(function))
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)  # as Inductor does
     hints.TRITON_MAX_BLOCK["X"] = BLOCK  # Inductor leaves out the masks that its largest block would not need
+    ComboKernel.block_size_1d = property(lambda self: BLOCK // 8, lambda self, size: None)  # of a kernel on lists
     run = CachingAutotuner.run
 
     def on_host(self, *arguments, **options):
         sizes = self.configs[0].kwargs
+        if "YBLOCK" in sizes:
+            sizes["YBLOCK"] = hints.TRITON_MAX_BLOCK["Y"]
         if "XBLOCK" in sizes and "xnumel" in self.fn.arg_names:
             count = arguments[self.fn.arg_names.index("xnumel")]
             others = sizes.get("YBLOCK", 1) * _reduced(self, sizes)
@@ -85,6 +94,10 @@ def _interpret():
 def _reduced(kernel, sizes):
     """How many entries a reduction holds at once for each that it gives."""
     return sizes.get("R0_BLOCK") or (kernel.size_hints or {}).get("r0_", 1)
+
+
+def _along_an_axis(reduce):
+    return lambda block, axis: _on_blocks(lambda values: np.atleast_1d(reduce(values, axis)))(block)
 
 
 def _on_blocks(function):
