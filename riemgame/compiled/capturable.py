@@ -21,6 +21,8 @@ def obstacle(graph: fx.Graph) -> str | None:
         return f"it passes values between {' and '.join(sorted(map(str, devices)))}"
     if (device := devices.pop()).type != "cuda":
         return f"its tensors are on {'the CPU' if device.type == 'cpu' else device}"
+    if any(node.kwargs.get("generator") is not None for node in graph.nodes):
+        return "it draws from a generator of its own, which a replay would not advance"
     for op in (node.target for node in graph.nodes if isinstance(node.target, torch._ops.OpOverload)):
         name = op._schema.name
         if _FACTORISATION.match(name):

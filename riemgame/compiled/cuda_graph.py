@@ -33,6 +33,10 @@ class CudaGraphed:
         self._launches: list[Callable[[], object]] = []
         self._outputs: Sequence[Tensor] = ()
 
+    @property
+    def captured(self) -> bool:
+        return bool(self._launches)
+
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         if self._addresses is None:
             outputs = self._function(*inputs)

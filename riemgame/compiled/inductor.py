@@ -28,8 +28,8 @@ class Compiled:
     """A function of the graph's inputs, with the fused kernels and the library calls that one call launches."""
 
     function: Callable[..., Sequence[Tensor]]
-    kernels: int
-    library_calls: int
+    kernels: int = 0
+    library_calls: int = 0
 
 
 def compile_graph(module: fx.GraphModule, inputs: Sequence[Tensor], options: dict[str, Any]) -> Compiled:

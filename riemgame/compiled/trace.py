@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor, FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from riemgame.compiled.passes import share_repeats
 from riemgame.compiled.rewrite import REWRITES
@@ -56,7 +56,9 @@ class StandIns(TorchDispatchMode):
             return tensor
         if id(tensor) not in self.pairs:
             with _disable_current_modes():
-                self.pairs[id(tensor)] = tensor, self._mode.from_tensor(tensor.detach(), static_shapes=True)
+                fake = self._mode.from_tensor(tensor.detach(), static_shapes=True)
+            fake.item_memo = None  # torch would hand out a CPU scalar's present value, and the graph would keep it
+            self.pairs[id(tensor)] = tensor, fake
         return self.pairs[id(tensor)][1]
 
 
@@ -66,6 +68,20 @@ class _DenseEmbeddings(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         dense = {"sparse": False} if func in (functional.embedding, functional.embedding_bag) else {}
         return func(*args, **(kwargs or {}) | dense)
+
+
+class _NoDirectReads(TorchFunctionMode):
+    """Refuses the reads of a real tensor's values that reach no operator, and so no stand-in."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        read = []
+        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            read = [args[0]]
+        elif func in (torch.tensor, torch.as_tensor, Tensor.new_tensor):
+            read = tree_leaves([data for data in args if isinstance(data, list | tuple)])
+        if any(isinstance(value, Tensor) and not isinstance(value, FakeTensor) for value in read):
+            raise DataDependentOutputException(func.__name__)
+        return func(*args, **(kwargs or {}))
 
 
 def rehearse(function: Callable[[], object]) -> None:
@@ -81,7 +97,7 @@ def trace(function: Callable[[], list[Tensor]]) -> Trace:
     stand_ins = StandIns(mode)
 
     def recorded() -> list[Tensor]:
-        with stand_ins, _DenseEmbeddings():
+        with stand_ins, _DenseEmbeddings(), _NoDirectReads():
             return function()
 
     with mode:

@@ -66,13 +66,13 @@ class Variant:
         self._vector = torch.empty(len(numbers.values), dtype=widest_float(device), device=device)
         self._written: list[float] | None = None
         self._indices = {id(param): index for index, param in enumerate(optimizer._params)}
-        self._bound: dict[Any, Bound] = {}
+        self._bound: dict[Any, list[Bound]] = {}  # one for each way in which the inputs share memory
         self.plan = Plan(optimizer._params)
         with _refusing("rule"):
             rehearse(self._rehearsal)
         self._guarded = None if static else Guarded(game, self.plan, self._launch_guarded)
         # What the last call ran, and what came of it. Dynamo lies between `_launch` and its caller.
-        self.launched: tuple[Program, Sequence[Any]]
+        self.launched: tuple[Program, list[Tensor]]
         self._record: Record
 
     def __call__(self, samples: list[Args]) -> Record:
@@ -121,14 +121,26 @@ class Variant:
 
     def _launch(self, key: Any, inputs: Sequence[Any], traced: Callable[[], tuple[Trace, Outputs]]) -> Sequence[Tensor]:
         """Run the program for `key`, made first if need be. Returns its extra outputs."""
-        bound = self._bound.get(key)
-        if bound is None or (bound.state and any([self._state(w).get(name) is not t for w, name, t in bound.state])):
-            recorded, outputs = traced()
-            used, owners = {id(tensor) for tensor in recorded.inputs}, [None, *self._optimizer._params]
-            state = [(w, name, t) for w in owners for name, t in self._state(w).items() if id(t) in used]
-            cause = "new tensors in the optimizer's state" if bound else self._cause_of(key)
-            bound = self._bound[key] = Bound(Program(recorded, inputs), outputs, state)
-            self._traces.append(cause)
+        cause = None
+        for bound in self._bound.get(key, ()):
+            if bound.state and any([self._state(w).get(name) is not t for w, name, t in bound.state]):
+                cause = "new tensors in the optimizer's state"
+                self._bound[key].remove(bound)
+                break
+            if (tensors := bound.program.bind(inputs)) is not None:
+                return self._run(key, bound, tensors)
+            cause = "a change in which tensors share memory"
+        recorded, outputs = traced()
+        used, owners = {id(tensor) for tensor in recorded.inputs}, [None, *self._optimizer._params]
+        state = [(w, name, t) for w in owners for name, t in self._state(w).items() if id(t) in used]
+        bound = Bound(Program(recorded, inputs), outputs, state)
+        self._bound.setdefault(key, []).append(bound)
+        self._traces.append(cause or self._cause_of(key))
+        tensors = bound.program.bind(inputs)
+        assert tensors is not None
+        return self._run(key, bound, tensors)
+
+    def _run(self, key: Any, bound: Bound, inputs: list[Tensor]) -> Sequence[Tensor]:
         self._key, self.launched = key, (bound.program, inputs)
         self._record, extra = bound.outputs.read(bound.program(inputs))
         return extra
@@ -139,8 +151,9 @@ class Variant:
             return self._cause
         if self._guarded is None:
             return change_in(_STATIC_KEY, self._key, key)
-        failures, self._guarded.failures = self._guarded.failures, []
-        return f"Dynamo's guard: {failures[0]}" if failures else change_in(_GUARDED_KEY, self._key, key)
+        # Each earlier trace has a guard that failed, and any of them may name the change.
+        failures, self._guarded.failures = " | ".join(dict.fromkeys(self._guarded.failures)), []
+        return f"Dynamo's guards: {failures}" if failures else change_in(_GUARDED_KEY, self._key, key)
 
     def _state(self, weight: Tensor | None) -> dict[str, Tensor]:
         return self._optimizer._rule_state if weight is None else self._optimizer.state.get(weight, {})
@@ -204,6 +217,6 @@ def _refusing(what: str) -> Iterator[None]:
         yield
     except (DataDependentOutputException, DynamicOutputShapeException) as error:
         raise CompileError(
-            f"The {what} reads the value of a tensor ({error.func}), as .item(), an if or a mask does, and a "
-            "graph cannot. Use torch.where, or opt.step."
+            f"The {what} reads the value of a tensor ({error.func}), as .item(), an if, a mask or a scalar index "
+            "does, and a graph cannot. Use torch.where, table[k[None]][0] for table[k], or opt.step."
         ) from error

@@ -112,7 +112,7 @@ def _check_trace(rule: str | Rule, options: dict[str, Any]) -> None:
         return
     ours, theirs = scales(), scales()
     # A rule's faults show in the trace, so the graph is run as it is: that is quick, and needs no compiler.
-    with mock.patch.object(Program, "_compile", lambda self, *_: Compiled(self.module, 0, 0)):
+    with mock.patch.object(Program, "_compile", lambda self, *_: Compiled(self.module)):
         try:
             step = traced.opt.compile(traced, static=True)
             for index in range(11):

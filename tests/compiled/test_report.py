@@ -38,3 +38,12 @@ def test_it_names_the_cause_of_each_trace(static, shape):
     first, second, third = step.report().traces
     assert (first, shape in second, third) == ("the first call", True, "a change in accumulate=")
     assert str(step.report()).endswith("traced 3 times, last for a change in accumulate=")
+
+
+def test_it_names_the_cause_when_batch_shapes_alternate():
+    (opt, x, y), layer = players(), torch.nn.Dropout()
+    step = opt.compile(lambda batch: layer(batch).sum() * x.sum() * y.sum())
+    step(torch.ones(2)), step(torch.ones(3)), step(torch.ones(2))
+    layer.eval()
+    step(torch.ones(3))
+    assert "training" in step.report().traces[2]

@@ -178,7 +178,9 @@ def test_a_graph_follows_inputs_that_move():
 def test_autograd_learns_that_a_replay_has_moved_the_weights():
     opt, x, y = small()
     step = opt.compile(lambda: x @ y)
-    step.run(CAPTURED_BY + 2)
+    step.run(CAPTURED_BY - 1)
+    assert step.report().reason == "its first two calls prepare one"
+    step.run(3)
     stale = x.square().sum()
     step()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
