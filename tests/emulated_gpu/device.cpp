@@ -144,13 +144,13 @@ void check_devices(const c10::FunctionSchema& schema, const Stack& arguments) {
 }
 
 // Whether an operation on lists of tensors is one kernel. If not, CUDA launches one for each tensor.
-bool is_joint(const Stack& arguments, size_t most_lists, bool converts) {
+bool is_joint(const Stack& arguments, size_t most_lists) {
   std::vector<Tensors> lists;
   for (const auto& argument : arguments)
     if (argument.isTensorList() && !argument.toListRef().empty() && lists.size() < most_lists)
       lists.push_back(argument.toTensorVector());
   const std::vector<at::TensorList> views(lists.begin(), lists.end());
-  return lists.empty() || at::native::check_fast_path_restrictions(views, {}, false, converts);
+  return lists.empty() || at::native::check_fast_path_restrictions(views);
 }
 
 // The limits of the private kernels that riemgame calls, as the symbols in libtorch_cuda.so show them.
@@ -159,7 +159,7 @@ void check_dtypes(const std::string& name, const Stack& arguments) {
     for (const auto& tensor : tensors_in(arguments[0]))
       TORCH_CHECK_NOT_IMPLEMENTED(tensor.scalar_type() != at::kBFloat16, name, " not implemented for 'BFloat16'");
   if (name.starts_with("aten::_fused_adam")) {
-    TORCH_CHECK(is_joint(arguments, 4, false), name, " needs equal dtypes, devices and layouts in all its lists");
+    TORCH_CHECK(is_joint(arguments, 4), name, " needs equal dtypes, devices and layouts in all its lists");
     TORCH_CHECK_NOT_IMPLEMENTED(tensors_in(arguments[0])[0].is_floating_point(), name, " needs real floats");
   }
 }
@@ -177,7 +177,7 @@ long count_launches(const c10::FunctionSchema& schema, const Stack& arguments) {
   if (!name.starts_with("aten::_foreach_")) return 1;
   const auto tensors = tensors_in(arguments[0]);
   const bool lacks_dtype = name == "aten::_foreach_norm" && !tensors[0].is_floating_point();
-  return is_joint(arguments, arguments.size(), name == "aten::_foreach_copy_") && !lacks_dtype ? 1 : tensors.size();
+  return is_joint(arguments, arguments.size()) && !lacks_dtype ? 1 : tensors.size();
 }
 
 // ---- Running a kernel ----
