@@ -70,7 +70,11 @@ def _interpret():
     builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)  # as Inductor does
     hints.TRITON_MAX_BLOCK["X"] = BLOCK  # Inductor leaves out the masks that its largest block would not need
     ComboKernel.block_size_1d = property(lambda self: BLOCK // 8, lambda self, size: None)  # of a kernel on lists
-    run = CachingAutotuner.run
+    run, patch_tensor = CachingAutotuner.run, interpreter._patch_lang_tensor
+
+    def with_index(tensor, scope):  # NumPy refuses the way in which Triton 3.6 reads a loop's bound
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
 
     def on_host(self, *arguments, **options):
         sizes = self.configs[0].kwargs
@@ -88,7 +92,7 @@ def _interpret():
 
         runtime.launch(kernel)
 
-    CachingAutotuner.run = on_host
+    CachingAutotuner.run, interpreter._patch_lang_tensor = on_host, with_index
 
 
 def _reduced(kernel, sizes):
