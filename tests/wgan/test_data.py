@@ -93,5 +93,5 @@ def test_real_data_has_the_papers_split_and_trains(tmp_path, request, experiment
     assert images.checksums == PUBLISHED_MD5[name]
     assert run(f"run {experiment} {IMAGES} --pretrain-steps 3 --no-fid --out out --data", folder) == 0
     stages = rows(tmp_path / "out")
-    assert list(stages) == ["pretrain", "gda tau=30", "sga tau=5"]
+    assert list(stages) == ["pretrain", "gda tau=5", "gda tau=30", "sga tau=5"]
     assert stages["pretrain"][-1]["f"] > stages["pretrain"][0]["f"] + 0.5  # The critic learns first.

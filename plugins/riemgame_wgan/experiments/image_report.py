@@ -43,7 +43,7 @@ def present(folder: Path, pretrain: Rows, branches: dict[str, Rows], published: 
     if branches and scores:
         draw(folder / "figure4.png", [[Panel(branches, f"{name}_test", x="seconds") for name in scores]])
     tables = [_beside_the_paper({PRETRAIN: pretrain} | branches, scores, published)]
-    if trained := {name: rows for name, rows in branches.items() if len(rows) > 1}:
+    if trained := {name: rows for name, rows in branches.items() if len(tail(rows, "f", 0.5)) > 1}:
         tables.append(_oscillation(trained))
     return "\n\n".join(tables)
 
