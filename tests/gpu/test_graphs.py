@@ -1,5 +1,7 @@
 """Compiled steps on a GPU: which become CUDA graphs, and that a replay is the eager step."""
 
+from unittest import mock
+
 import geoopt
 import pytest
 import torch
@@ -169,7 +171,9 @@ def test_a_game_that_waits_runs_without_a_graph(hidden, reason):
 def test_a_graph_follows_inputs_that_move():
     graphed = CudaGraphed(lambda weight, batch: [weight.add_(batch).sum()], written={0})
     weight, batches = torch.zeros(2).cuda(), [torch.tensor(10.0**n).cuda().expand(2) for n in range(5)]
-    assert [graphed(weight, batch)[0].item() for batch in batches] == [2, 22, 222, 2222, 22222]
+    with mock.patch.object(graphed, "_capture", wraps=graphed._capture) as capture:
+        assert [graphed(weight, batch)[0].item() for batch in batches] == [2, 22, 222, 2222, 22222]
+    assert capture.call_count == 1
     moved = weight.clone()
     graphed(moved, batches[0])
     assert (weight.tolist(), moved.tolist()) == ([11111, 11111], [11112, 11112])
