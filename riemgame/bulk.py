@@ -51,22 +51,35 @@ def differ(pairs: Iterable[tuple[Tensor, Tensor]]) -> list[Tensor]:
     """Flags, of which one is set if the tensors of any pair differ."""
     if tracing():
         return [(a != b).any() for a, b in pairs]
-    groups = _by_kind((_real(a), _real(b)) for a, b in pairs)
+    groups = _by_kind((real_view(a), real_view(b)) for a, b in pairs)
     return [torch.stack(torch._foreach_norm(torch._foreach_sub(a, b), 1)).any() for a, b in groups]
 
 
 def not_finite(tensors: Iterable[Tensor]) -> list[Tensor]:
     """Flags, of which one is set if any value is NaN or infinite."""
+    floats = [tensor for tensor in map(real_view, tensors) if tensor.is_floating_point()]
+    return _not_finite_in_a_trace(floats) if tracing() else _not_finite_eagerly(floats)
+
+
+def real_view(tensor: Tensor) -> Tensor:
+    """A complex tensor as pairs of real numbers, and any other as it is."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _not_finite_in_a_trace(tensors: list[Tensor]) -> list[Tensor]:
+    """t - t is 0 or NaN, and a sum of floats vectorises better than one of booleans."""
+    sums: dict[torch.device, list[Tensor]] = {}
+    for tensor in tensors:
+        sums.setdefault(tensor.device, []).append((tensor - tensor).sum(dtype=torch.float32))
+    return [sum(rest, first) != 0 for first, *rest in sums.values()]
+
+
+def _not_finite_eagerly(tensors: list[Tensor]) -> list[Tensor]:
     groups: dict[tuple[torch.device, torch.dtype], list[Tensor]] = {}
-    for tensor in map(_real, tensors):
-        if tensor.is_floating_point():
-            groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
+    for tensor in tensors:
+        groups.setdefault((tensor.device, tensor.dtype), []).append(tensor)
     flags: dict[torch.device, Tensor] = {}
     for (device, dtype), same in groups.items():
-        if tracing():  # t - t is 0 or NaN, and a sum of floats vectorises better than one of booleans
-            sums = [(tensor - tensor).sum(dtype=torch.float32) for tensor in same]
-            flags[device] = sum(sums, flags[device]) if device in flags else sum(sums[1:], sums[0])
-            continue
         zero, one = _zero_and_one(device)
         if device not in flags:
             flags[device] = zero.clone()
@@ -74,7 +87,7 @@ def not_finite(tensors: Iterable[Tensor]) -> list[Tensor]:
             sized = [tensor for tensor in same if tensor.numel()] or [zero]
             same = [torch.stack(torch._foreach_norm(sized, math.inf)).float()]
         torch._amp_foreach_non_finite_check_and_unscale_(same, flags[device], one)  # GradScaler's, with a scale of 1
-    return [flag != 0 for flag in flags.values()] if tracing() else list(flags.values())
+    return list(flags.values())
 
 
 @functools.cache
@@ -92,11 +105,7 @@ def _by_kind(pairs: Iterable[tuple[Tensor, Tensor]]) -> Iterable[tuple[list[Tens
     return groups.values()
 
 
-def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-
-
 def _bits(tensor: Tensor) -> Tensor:
     """The same memory as integers."""
-    tensor = _real(tensor)
+    tensor = real_view(tensor)
     return tensor.view(_INTEGERS[tensor.element_size()])

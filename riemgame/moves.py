@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from riemgame.base import Buffers, Options, nonzero
+from riemgame.bulk import real_view
 from riemgame.players import Block, CurvedBlock, Parts, Slot
 from riemgame.step import Step
 from riemgame.tangent import Position, Tangent
@@ -98,7 +99,7 @@ def _arrive(step: Step, at: Position, moved: Parts) -> None:
 
 
 def _real(tensors: list[Tensor]) -> list[Tensor]:
-    return [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in tensors]
+    return [real_view(tensor) for tensor in tensors]
 
 
 def _real_state(state: Buffers) -> Buffers:
