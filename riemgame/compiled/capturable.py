@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from riemgame.compiled.passes import devices_of
+from riemgame.compiled.passes import devices_in
 
 # cuSOLVER and MAGMA wait for the device where torch cannot see it, and which of their routines torch picks depends
 # on the shape and the release. So no factorisation is captured.
@@ -16,7 +16,7 @@ _COLLECTIVE = re.compile(r"_?c10d(_functional)?::")
 
 def obstacle(graph: fx.Graph) -> str | None:
     """Why the graph cannot be captured, or None if nothing in it says so."""
-    devices = {device for node in graph.nodes for device in devices_of(node)}
+    devices = devices_in(graph)
     if len(devices) > 1:
         return f"it passes values between {' and '.join(sorted(map(str, devices)))}"
     if (device := devices.pop()).type != "cuda":

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from riemgame.compiled.passes import devices_of, writes
+from riemgame.compiled.passes import devices_in, devices_of, writes
 
 aten = torch.ops.aten
 _CPU = torch.device("cpu")
@@ -21,8 +21,7 @@ _MOVING = (aten._to_copy, aten.copy_, aten.copy, aten.index, aten.index_put, ate
 
 def has_host_part(graph: fx.Graph) -> bool:
     """Whether a step on one GPU also has work on the CPU, none of which needs a result of the GPU."""
-    devices = {device for node in graph.nodes for device in devices_of(node)}
-    if sorted(device.type for device in devices) != ["cpu", "cuda"]:
+    if sorted(device.type for device in devices_in(graph)) != ["cpu", "cuda"]:
         return False
     for node in graph.nodes:
         from_host = [source for source in node.all_input_nodes if _on_host(source)]
@@ -40,7 +39,7 @@ class HostPart:
     """Splits a step for which `has_host_part` holds. `rest` is what is left for the GPU."""
 
     def __init__(self, module: fx.GraphModule) -> None:
-        device = next(device for node in module.graph.nodes for device in devices_of(node) if device != _CPU)
+        (device,) = devices_in(module.graph) - {_CPU}
         host, rest = fx.Graph(), fx.Graph()
         copied: dict[fx.Node, fx.Node] = {}
         uploads: list[fx.Node] = []

@@ -53,6 +53,10 @@ def devices_of(node: fx.Node) -> set[torch.device]:
     return {value.device for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)}
 
 
+def devices_in(graph: fx.Graph) -> set[torch.device]:
+    return {device for node in graph.nodes for device in devices_of(node)}
+
+
 def _storages(node: fx.Node) -> set[int]:
     return {storage_of(value) for value in tree_leaves(node.meta.get("val")) if isinstance(value, Tensor)}
 

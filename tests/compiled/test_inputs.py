@@ -1,11 +1,10 @@
 """What a trace must not assume of its input tensors: their values, and which of them share memory."""
 
-from functools import partial
-
 import pytest
 import torch
 
 from games import F64, assert_same, weights
+from loops.tools import stepper
 from riemgame import CompileError, GameOptimizer
 
 
@@ -48,7 +47,7 @@ def test_an_argument_may_begin_and_cease_to_be_a_weights_memory(static, device):
         def game(anchor):
             return x @ y + (x - 2 * anchor).square().sum()
 
-        step = opt.compile(game, static=static) if compiled else partial(opt.step, game)
+        step = stepper(opt, game, compiled, static=static)
         values = [step(x.detach() if shared else torch.ones_like(x.detach())) for shared in [1, 0] * 4 + [1]]
         if compiled:
             assert step.report().traces == ("the first call", "a change in which tensors share memory")
@@ -66,7 +65,7 @@ def test_a_write_reaches_an_argument_that_partly_overlaps_it(device):
             whole.mul_(0.5)
             return (row * x * y).sum()
 
-        step = opt.compile(game) if compiled else partial(opt.step, game)
+        step = stepper(opt, game, compiled)
         wholes = [torch.arange(9.0, dtype=F64, device=device).view(3, 3) + n for n in range(6)]
         values = [step(whole, whole[n % 3] if n else whole[0].clone()) for n, whole in enumerate(wholes)]
         if compiled:
